@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# `$(call install,EXTRAS)` also leaves a stamp, so each set of extras installs once.
+install = $(BIN)/pip install --quiet --constraint constraints.txt --editable '.$(1)' && touch $@
+NEEDS := pyproject.toml constraints.txt | $(BIN)/pip
+
+.PHONY: demo test lab bench export lint
+
+demo: .venv/base.installed  ## Run the benchmark on simulated data
+	@$(BIN)/brainnb run benchmark
+
+test: .venv/dev.installed  ## Run the tests and the examples in the source notebooks
+	$(BIN)/nbdev-test --path nbs/api --n-workers 2
+	$(BIN)/pytest
+
+lab: .venv/lab.installed  ## Open the notebooks in JupyterLab
+	$(BIN)/jupyter lab nbs/index.ipynb --notebook-dir .
+
+bench: .venv/bench.installed  ## Time brainnb beside its peers; `make bench ONLY=balloon` for one
+	$(BIN)/python -m benchmarks $(ONLY)
+
+export: .venv/dev.installed  ## Format and clean the notebooks, and write brainnb/ from them
+	$(BIN)/ruff format --quiet
+	$(BIN)/nbdev-clean --clear-all
+	$(BIN)/nbdev-export
+
+lint: .venv/dev.installed  ## Check style, types, and that brainnb/ is the notebooks' export
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/check-export
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/base.installed: $(NEEDS)
+	@echo "Installing brainnb into .venv (a few minutes, once)"
+	@$(call install,)
+
+.venv/%.installed: $(NEEDS)
+	@echo "Installing brainnb[$*] into .venv"
+	@$(call install,[$*])

@@ -1,0 +1,1 @@
+"""Timings of brainnb beside its peers. Run them with `make bench` on an otherwise idle machine."""
