@@ -22,4 +22,6 @@ def compare():
         ours, bold = timed(balloon, neural, repeats=4)
         seconds, expected = timed(theirs, np.ascontiguousarray(neural.T), repeats=4)
         notes = f"outputs differ by {np.abs(bold - expected.T).max() / bold.max():.0e} of the peak"
-        yield Comparison(f"Balloon, {neural.shape[1]} regions, 300 s", ours, "neurolib", seconds, 5, notes)
+        yield Comparison(
+            f"Balloon, {neural.shape[1]} regions, 300 s", ours, "neurolib", seconds, 5, notes
+        )

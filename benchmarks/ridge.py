@@ -22,7 +22,8 @@ def fit_ours(shape, shared=True):
 
     def fit():
         prepared = ridge.prepare(study)
-        return [ridge.solve(prepared, p).arrays["weights"][::50].copy() for p in PENALTIES][0]
+        corners = [ridge.solve(prepared, p).arrays["weights"][::50].copy() for p in PENALTIES]
+        return corners[0]
 
     return timed(fit)
 
@@ -82,7 +83,7 @@ def extrapolate_recipe(shape, columns=6000):
 
 
 def fit_himalaya(shape):
-    """One SVD serves all five penalties, as five copies of the targets."""
+    """The first penalty alone. Its SVD could serve the others, so this is a floor on all five."""
     from himalaya.backend import set_backend
     from himalaya.ridge import solve_ridge_svd
 
@@ -91,23 +92,24 @@ def fit_himalaya(shape):
     z, y = (torch.from_numpy(np.vstack(part, dtype=np.float64)) for part in parts)
     z -= z.mean(dim=0)
     y -= y.mean(dim=0)
-    alphas = len(z) * torch.tensor(PENALTIES, dtype=torch.float64).repeat_interleave(y.shape[1])
-    seconds, weights = timed(solve_ridge_svd, z, y.repeat(1, len(PENALTIES)), alphas)
-    return seconds, weights[::50, : y.shape[1]].numpy()
+    seconds, weights = timed(solve_ridge_svd, z, y, len(z) * PENALTIES[0])
+    return seconds, weights[::50].numpy()
 
 
 def compare_mid():
     job = "RR-AR, 20 subjects, R = 400, D = 4,000"
     (ours, weights), peak = isolated(fit_ours, MID)
     seconds = {}
-    for peer, fit in {"paper's recipe": fit_recipe, "himalaya": fit_himalaya}.items():
+    for peer, fit in {"paper's recipe": fit_recipe, "himalaya, one penalty": fit_himalaya}.items():
         (seconds[peer], theirs), their_peak = isolated(fit, MID)
         gap = np.abs(weights - theirs).max()
         notes = f"{peak:.1f} against {their_peak:.1f} GiB; coefficients differ by {gap:.0e}"
         yield Comparison(job, ours, peer, seconds[peer], 10, notes)
     (ours, _), peak = isolated(fit_ours, MID, False)
     notes = f"{peak:.1f} GiB; the recipe's work does not depend on sharing"
-    yield Comparison("the same, no stimulus shared", ours, "paper's recipe", seconds["paper's recipe"], 2, notes)
+    yield Comparison(
+        "the same, no stimulus shared", ours, "paper's recipe", seconds["paper's recipe"], 2, notes
+    )
 
 
 def compare_hcp():

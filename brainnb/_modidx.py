@@ -454,7 +454,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'brainnb.linear.solvers._add_upper': ( 'api/linear/solvers.html#_add_upper',
                                                                                'brainnb/linear/solvers.py'),
                                         'brainnb.linear.solvers._merged': ('api/linear/solvers.html#_merged', 'brainnb/linear/solvers.py'),
-                                        'brainnb.linear.solvers._mirror': ('api/linear/solvers.html#_mirror', 'brainnb/linear/solvers.py'),
                                         'brainnb.linear.solvers._significant': ( 'api/linear/solvers.html#_significant',
                                                                                  'brainnb/linear/solvers.py'),
                                         'brainnb.linear.solvers.choose_solver': ( 'api/linear/solvers.html#choose_solver',

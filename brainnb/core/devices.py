@@ -5,13 +5,17 @@
 # %% auto #0
 __all__ = ['find_device', 'free_memory']
 
-# %% ../../nbs/api/core/devices.ipynb #74061269
+# %% ../../nbs/api/core/devices.ipynb #fe402d64
+import os
 import re
 
 import torch
 
 from .errors import InputError
 from .resources import available_memory
+
+# %% ../../nbs/api/core/devices.ipynb #99834d35
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # %% ../../nbs/api/core/devices.ipynb #2e4404f6
 def find_device(name: str) -> torch.device:

@@ -90,7 +90,7 @@ def _read_ptseries(path: Path, key: str) -> Series:
         raise InputError(f"{path} is not a CIFTI series of parcels, whatever its name says.")
     _check_size(path, image.shape)
     tr = float(clock.step) if clock.unit == "SECOND" else None
-    return Series(np.array(image.dataobj), tuple(map(str, parcels.name)), tr)
+    return Series(np.asarray(image.dataobj).copy(), tuple(map(str, parcels.name)), tr)
 
 # %% ../../nbs/api/data/series.ipynb #0014640c
 TEXT_SUFFIXES = (".tsv", ".csv", ".txt", ".1d")

@@ -30,9 +30,11 @@ def split_rows(path: Path, lines: Sequence[str], separator: str) -> Iterator[tup
         skipinitialspace=True,
     )
     try:
-        for cells in reader:
+        for number, cells in enumerate(reader, 1):
+            if number != reader.line_num:  # the rows that it swallowed would be lost in silence
+                raise InputError(f"{path}, line {number}: a quote is not closed on the same line.")
             if len(cells) > 1 or "".join(cells).strip():
-                yield reader.line_num, [cell.strip() for cell in cells]
+                yield number, [cell.strip() for cell in cells]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
 

@@ -41,7 +41,7 @@ def _is_data(cells: list[str]) -> bool:
 
 def _separator(lines: list[str]) -> str:
     filled = [line for line in lines if line.strip()] or [""]
-    sample = filled[len(filled) // 2].strip("\r\n")
+    sample = "\n".join(filled[len(filled) // 2 :][:3])
     if re.search(r"\d,\d+ +[-\d]", sample) and not re.search("[\t;|]", sample):
         return " "
     return next(separator for separator in SEPARATORS if separator in sample + " ")

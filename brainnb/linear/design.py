@@ -119,9 +119,15 @@ class Design:
         for stimulus, counts in self.counts.items():
             for first in range(0, len(counts), size):
                 if len(used := np.flatnonzero(counts[first : first + size])):
-                    sums = self._window_sums(self.viewers[stimulus], first, first + used[-1] + 1)
+                    sums = self._window_sums(
+                        self.viewers[stimulus], first + used[0], first + used[-1] + 1
+                    )
                     features = self.tensor(stimulus.features[first + used])
-                    yield features, self.tensor(counts[first + used]), sums[used]
+                    yield (
+                        features,
+                        self.tensor(counts[first + used]),
+                        sums if len(used) == len(sums) else sums[used - used[0]],
+                    )
 
     def _window_sums(self, spans: Sequence[Span], first: int, last: int) -> torch.Tensor:
         # Viewers of the same rows are added up frame by frame, before windows multiply the data.

@@ -19,6 +19,7 @@ from .design import Design, Span
 
 # %% ../../nbs/api/linear/lagged_products.ipynb #16e63d5d
 BATCH_VALUES = 2**25
+_TILES = 128  # enough for efficient products
 
 
 def _tile_batches(design: Design) -> Iterator[list[FloatArray]]:
@@ -31,7 +32,9 @@ def _tile_batches(design: Design) -> Iterator[list[FloatArray]]:
     for tile in progress(sorted(tiles, key=lambda tile: tile.start - tile.stop), "Summing history"):
         frames = design.frames(tile)
         if batch and (
-            len(batch) * batch[0].size > BATCH_VALUES or 3 * len(frames) < 2 * len(batch[0])
+            len(batch) >= _TILES
+            or len(batch) * batch[0].size > BATCH_VALUES
+            or 3 * len(frames) < 2 * len(batch[0])
         ):
             yield batch
             batch = []

@@ -18,31 +18,34 @@ from .lagged_products import BATCH_VALUES, window_covariance
 
 # %% ../../nbs/api/linear/solvers.ipynb #3360a54d
 def _significant(eigenvalues: torch.Tensor) -> torch.Tensor:
+    """Which of these ascending eigenvalues stand out from rounding error."""
     return eigenvalues > eigenvalues[-1:] * len(eigenvalues) * torch.finfo(eigenvalues.dtype).eps
 
 
-def solve_penalised(gram: torch.Tensor, right: torch.Tensor, penalty: float) -> torch.Tensor:
-    """`(gram + penalty I)^-1 right`, leaving out directions in which `gram` is only rounding error."""
+def solve_penalised(
+    gram: torch.Tensor, right: torch.Tensor, penalty: float, work: torch.Tensor
+) -> torch.Tensor:
+    """`(gram + penalty I)^-1 right`, leaving out directions in which `gram` is only rounding error.
+
+    Only the upper triangle of `gram` is read. `work`, of the same shape, is overwritten; reusing it
+    for every penalty saves the system from mapping fresh memory each time.
+    """
     if not len(gram):
         return right
     if penalty > 1e-12 * gram.diagonal().max():
-        # The transpose of a symmetric matrix is laid out as LAPACK wants it, so it factors in place.
-        factor, failed = (
-            gram.clone(memory_format=torch.contiguous_format).T,
-            gram.new_empty((), dtype=torch.int32),
-        )
+        # The transpose is laid out as LAPACK wants it, so it factors in place.
+        factor, failed = work.copy_(gram).T, gram.new_empty((), dtype=torch.int32)
         factor.diagonal().add_(penalty)
         torch.linalg.cholesky_ex(factor, out=(factor, failed))
         if not failed:
             half = torch.linalg.solve_triangular(factor, right, upper=False)
             return torch.linalg.solve_triangular(factor.T, half, upper=True)
-        del factor
-    values, vectors = torch.linalg.eigh(gram)
+    values, vectors = torch.linalg.eigh(gram, UPLO="U")
     inverse = torch.where(_significant(values), 1 / (values + penalty), 0)
     return vectors @ (inverse[:, None] * (vectors.T @ right))
 
 # %% ../../nbs/api/linear/solvers.ipynb #f3105bc6
-_BAND = 384
+_BAND = 192
 
 
 def _add_upper(total: torch.Tensor, rows: torch.Tensor, scale: float) -> torch.Tensor:
@@ -50,13 +53,6 @@ def _add_upper(total: torch.Tensor, rows: torch.Tensor, scale: float) -> torch.T
     for first in range(0, len(total), _BAND):
         last = min(first + _BAND, len(total))
         total[first:last, first:].addmm_(rows[:, first:last].T, rows[:, first:], alpha=scale)
-    return total
-
-
-def _mirror(total: torch.Tensor) -> torch.Tensor:
-    for first in range(_BAND, len(total), _BAND):
-        last = min(first + _BAND, len(total))
-        total[first:last, :first] = total[:first, first:last].T
     return total
 
 
@@ -90,7 +86,7 @@ class Solver:
         """Q, of the same shape."""
         raise NotImplementedError
 
-    def _distinct_rows(self, rows: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def _distinct_rows(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Blocks of X and S such that X'X and X'S are the features' covariance with themselves
         and with the windows. There is a row for each distinct stimulus row, and one for none."""
         design = self.design
@@ -99,7 +95,7 @@ class Solver:
             design.zeros(1, len(self.window_mean)),
         )
         with progress(None, "Summing features", design.n_unique) as bar:
-            for features, counts, sums in _merged(design.unique_rows(), rows):
+            for features, counts, sums in design.unique_rows():
                 sums.addr_(counts, self.window_mean, alpha=-1)
                 remaining -= counts.sum()
                 remainder -= sums.sum(dim=0)
@@ -128,15 +124,14 @@ class GramSolver(Solver):
             [history, design.n_regions], dim=1
         )
         del covariance
-        for x, sums in self._distinct_rows(1024) if features else ():
+        for x, sums in _merged(self._distinct_rows(), 1024) if features else ():
             _add_upper(self._gram[history:, history:], x, 1)
             self._gram[:history, history:].addmm_(sums[:, :history].T, x)
             self._cross[history:].addmm_(x.T, sums[:, history:])
-        _mirror(self._gram[history:, history:])
-        self._gram[history:, :history] = self._gram[:history, history:].T
+        self._work = torch.empty_like(self._gram)
 
     def coefficients(self, penalty: float) -> torch.Tensor:
-        return solve_penalised(self._gram, self._cross, penalty)
+        return solve_penalised(self._gram, self._cross, penalty, self._work)
 
     def cross(self) -> torch.Tensor:
         return self._cross
@@ -148,21 +143,22 @@ class SpanSolver(Solver):
     def __init__(self, design: Design) -> None:
         super().__init__(design)
         self._covariance = window_covariance(design, self.window_mean)
-        self._x, sums = (torch.cat(parts) for parts in zip(*self._distinct_rows(1), strict=True))
+        self._x, sums = (torch.cat(parts) for parts in zip(*self._distinct_rows(), strict=True))
         kernel = _add_upper(design.zeros(len(sums), len(sums)), self._x.T, 1)
-        values, vectors = torch.linalg.eigh(kernel, UPLO="U")
-        kept = _significant(values)
-        self._values, self._vectors = values[kept, None], vectors[:, kept]
+        values, vectors = torch.linalg.eigh(kernel.T)
+        null = int((~_significant(values)).sum())
+        self._values, self._vectors = values[null:, None], vectors[:, null:]
         self._projected = self._vectors.T @ sums
+        self._explained, self._left = sums[null:], torch.empty_like(self._covariance)
+        self._work = design.zeros(design.n_history, design.n_history)
 
     def coefficients(self, penalty: float) -> torch.Tensor:
         history, e = self.design.n_history, self._values
         if history and penalty <= 1e-12 * self._covariance.diagonal().max():
             return self._jointly(penalty)
-        explained = (e / (e + penalty)).sqrt() * self._projected
-        left = _mirror(_add_upper(self._covariance.clone(), explained, -1))
-        del explained
-        weights = solve_penalised(left[:, :history], left[:, history:], penalty)
+        explained = torch.mul((e / (e + penalty)).sqrt(), self._projected, out=self._explained)
+        left = _add_upper(self._left.copy_(self._covariance), explained, -1)
+        weights = solve_penalised(left[:, :history], left[:, history:], penalty, self._work)
         residual = self._projected[:, history:] - self._projected[:, :history] @ weights
         return torch.cat([weights, self._to_features(residual / (e + penalty))])
 
@@ -171,9 +167,8 @@ class SpanSolver(Solver):
         history, root = self.design.n_history, self._values.sqrt()
         rows = torch.cat([self._covariance, root * self._projected])
         right = torch.cat([rows[history:, :history].T, torch.diag(self._values[:, 0])])
-        weights = solve_penalised(
-            torch.cat([rows[:, :history], right], dim=1), rows[:, history:], penalty
-        )
+        gram = torch.cat([rows[:, :history], right], dim=1)
+        weights = solve_penalised(gram, rows[:, history:], penalty, torch.empty_like(gram))
         return torch.cat([weights[:history], self._to_features(weights[history:] / root)])
 
     def _to_features(self, in_span: torch.Tensor) -> torch.Tensor:
@@ -208,10 +203,11 @@ class DualSolver(Solver):
                 )
         self._rows -= torch.cat([self.history_mean, self.feature_mean])
         self._targets.sub_(self.target_mean).div_(rows)
-        self._kernel = _mirror(_add_upper(design.zeros(rows, rows), self._rows.T, 1 / rows))
+        self._kernel, self._work = design.zeros(2, rows, rows)
+        _add_upper(self._kernel, self._rows.T, 1 / rows)
 
     def coefficients(self, penalty: float) -> torch.Tensor:
-        return self._rows.T @ solve_penalised(self._kernel, self._targets, penalty)
+        return self._rows.T @ solve_penalised(self._kernel, self._targets, penalty, self._work)
 
     def cross(self) -> torch.Tensor:
         return self._rows.T @ self._targets

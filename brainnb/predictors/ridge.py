@@ -35,7 +35,7 @@ class LinearMap:
         self._drives: WeakKeyDictionary[Stimulus, FloatArray] = WeakKeyDictionary()
 
     def _tensor(self, values: FloatArray) -> torch.Tensor:
-        return torch.from_numpy(np.array(values, np.float32)).to(self.device)
+        return torch.from_numpy(np.array(values, np.float32, order="C")).to(self.device)
 
     @cached_property
     def _parts(self) -> dict[str, torch.Tensor]:

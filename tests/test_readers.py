@@ -1,0 +1,193 @@
+"""Tables and series as people save them."""
+
+import h5py
+import nibabel
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.io import savemat
+
+from brainnb import InputError
+from brainnb.data.regions import ColumnMap, Regions, read_regions
+from brainnb.data.series import read_series
+from brainnb.data.tables import read_table
+from brainnb.run.settings import read_settings
+
+VALUES = np.random.default_rng(0).normal(size=(12, 4)).round(6)
+NAMES = ["V1", "A 1", "M1", "S1"]
+
+
+@given(
+    separator=st.sampled_from("\t,;| "),
+    decimal=st.sampled_from(".,"),
+    header=st.sampled_from([False, True, NAMES, [17, 3, 1001, 8]]),
+    index=st.booleans(),
+    title=st.sampled_from(["", "Parcel means\n\n", "# made by a script, version 2\n"]),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
+)
+def test_text_series_read_the_same_however_they_are_saved(
+    tmp_path_factory, separator, decimal, header, index, title, ending, encoding
+):
+    decimal = "." if separator == "," else decimal
+    text = pd.DataFrame(VALUES).to_csv(sep=separator, decimal=decimal, header=header, index=index)
+    path = tmp_path_factory.mktemp("text") / "bold.txt"
+    path.write_bytes((title + text + "\n").replace("\n", ending).encode(encoding))
+    series = read_series(path)
+    np.testing.assert_array_equal(series.values, VALUES)
+    assert header is not NAMES or list(series.header) == NAMES
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1.5,2.5\n3.5\n4.5,5.5\n", "line 2 has 1 values"),
+        ("1.5,x,2.5\n3.5,1.0,2.0\n", "line 1, column 2: 'x'"),
+        ("1.5,2.5\n,\n4.5,5.5\n", "line 2 has only separators"),
+        ("987\t1,234\n1,001\t995\n", "decimals or thousands"),
+        ("1,234.5\t2.5\n3.5\t4.5\n", "decimals or thousands"),
+        ("a,b\nc,d\n", "no rows of numbers"),
+        ("", "is empty"),
+        ("version https://git-lfs.github.com/spec/v1\n", "not downloaded"),
+    ],
+)
+def test_ambiguous_or_broken_text_is_refused(tmp_path, text, message):
+    (tmp_path / "bold.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_series(tmp_path / "bold.csv")
+
+
+def write_hdf5(path):
+    with h5py.File(path, "w") as file:
+        file["func/bold"], file["tr"] = VALUES, 2.0
+
+
+def write_matlab_73(path):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_dataset("ts", data=VALUES.T).attrs["MATLAB_class"] = b"double"
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+def write_ptseries(path):
+    axes = nibabel.cifti2.cifti2_axes
+    vertices = [axes.BrainModelAxis.from_surface([n], 10, "CortexLeft") for n in range(4)]
+    parcels = axes.ParcelsAxis.from_brain_models(list(zip(NAMES, vertices, strict=True)))
+    nibabel.Cifti2Image(VALUES, (axes.SeriesAxis(0, 0.72, len(VALUES)), parcels)).to_filename(path)
+
+
+WRITERS = {
+    "a.npy": lambda path: np.save(path, np.asfortranarray(VALUES).astype(">f8")),
+    "a.mat": lambda path: savemat(path, {"ts": VALUES, "tr": 2.0, "who": "someone"}),
+    "b.mat": write_matlab_73,
+    "a.h5": write_hdf5,
+    "a.ptseries.nii": write_ptseries,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_binary_formats_read_whole_and_are_refused_when_cut_short(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    np.testing.assert_array_equal(read_series(path).values, VALUES)
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(InputError, match=f"{name} is truncated"):
+        read_series(path)
+
+
+def test_a_ptseries_gives_its_names_and_tr(tmp_path):
+    write_ptseries(tmp_path / "a.ptseries.nii")
+    series = read_series(tmp_path / "a.ptseries.nii")
+    assert (list(series.header), series.tr) == (NAMES, 0.72)
+
+
+def test_several_arrays_need_a_key_and_pickles_are_not_opened(tmp_path):
+    savemat(tmp_path / "a.mat", {"raw": VALUES + 1, "clean": VALUES})
+    with pytest.raises(InputError, match=r"a\.mat::NAME"):
+        read_series(tmp_path / "a.mat")
+    np.testing.assert_array_equal(read_series(tmp_path / "a.mat", "clean").values, VALUES)
+    np.save(tmp_path / "a.npy", np.array([{}], object))
+    with pytest.raises(InputError, match="not a plain array"):
+        read_series(tmp_path / "a.npy")
+
+
+def test_real_files_as_published(real_data):
+    published = read_series(real_data / "song/published/fmri/sub-001/sitcomep2.mat").values
+    np.testing.assert_allclose(
+        published, np.load(real_data / "song/bold/sub-001/sitcomep2.npy"), rtol=1e-3, atol=1e-3
+    )
+    series = read_series(
+        real_data / "cifti2-examples/Conte69.MyelinAndCorrThickness.32k_fs_LR.ptseries.nii"
+    )
+    assert series.values.shape == (2, len(series.header)) == (2, 54)
+    assert read_regions(real_data / "song/parcels.tsv").networks.count("Vis") == 29
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "subject\ttr\n01\t1.5\nNone\tn/a\n",
+        "\ufeffSubject;TR\r\n01;1,5\r\n;\r\nNone;\r\n",
+        'The subject and tr of each run,,\n\n"SUBJECT", "tr",\r01 , 1.5,\rNone,NA,\r',
+        "subject   tr\n# a remark\n01   1.5\nsubject   tr\nNone n/a\n",
+        "sep=;\nparticipant_id;tr\n01;1.5\nNone;n/a",
+    ],
+)
+def test_tables_read_the_same_however_they_are_saved(tmp_path, text):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    rows = read_table(tmp_path / "t.csv", ["subject", "tr"], {"participant_id": "subject"})
+    assert [(row.get("subject"), row.number("tr")) for row in rows] == [("01", 1.5), ("None", None)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"subject,tr\n01\n", "line 2: the row has 1 cells"),
+        (b"subject,tr\n01,1,5\n", "line 2: the row has 3 cells"),
+        (b"subject,TR,tr\n01,1,2\n", "two columns called tr"),
+        (b"person,tr\n01,1\n", "no column called subject"),
+        (b"subject,tr\n", "no rows"),
+        (b'subject,tr,task\n01,1,"open\n02,1,x\n', "quote"),
+        ("subject,tr\n01,1".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_broken_tables_are_refused(tmp_path, content, message):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_table(tmp_path / "t.csv", ["subject", "tr"])
+
+
+def test_a_sorted_region_table_keeps_the_order_of_its_index(tmp_path):
+    (tmp_path / "r.csv").write_text("index,name,network\n10,A,x\n2,B,n/a\n")
+    assert read_regions(tmp_path / "r.csv") == Regions(("B", "A"), ("none", "x"), ("2", "10"))
+
+
+def test_columns_are_joined_by_name_or_id_and_counting_headers_prove_nothing():
+    columns = ColumnMap(Regions(list("ABCDE"), ids=list("12345")), [], [])
+    assert columns.place(list("edba"), (50, 4)).tolist() == [4, 3, 1, 0]
+    assert columns.place(list("1245"), (50, 4)).tolist() == [0, 1, 3, 4]
+    for header, message in [
+        ("1234", "has 4 columns"),
+        ("ABCDX", "not regions"),
+        ("AB", "only 2 of"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            columns.place(list(header), (50, len(header)))
+
+
+def test_settings_come_from_the_nearest_file(tmp_path):
+    (tmp_path / "below").mkdir()
+    (tmp_path / "below/settings.ini").write_text("[another tool]\nx = 1\n")
+    (tmp_path / "settings.ini").write_text(
+        '\ufeff[BrainNB]\n  Results = "out 100%"  # here\ndevice: CUDA\n'
+    )
+    settings = read_settings(tmp_path / "below")
+    assert (settings.results, settings.data, settings.device) == (
+        tmp_path / "out 100%",
+        tmp_path / "data",
+        "cuda",
+    )
+    (tmp_path / "settings.ini").write_text("[brainnb]\nresult = out\n")
+    with pytest.raises(InputError, match="Did you mean 'results'"):
+        read_settings(tmp_path)
