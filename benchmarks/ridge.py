@@ -1,5 +1,7 @@
 """RR-AR with five penalties, against the paper's recipe and himalaya. All fit in float64."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -83,24 +85,21 @@ def extrapolate_recipe(shape, columns=6000):
 
 
 def fit_himalaya(shape):
-    """The first penalty alone. Its SVD could serve the others, so this is a floor on all five."""
+    """Only the SVD that each of himalaya's ridge solvers starts with is timed, so this is a floor."""
     from himalaya.backend import set_backend
-    from himalaya.ridge import solve_ridge_svd
 
-    set_backend("torch")
     parts = zip(*map(explicit_rows, clip_study(*shape)), strict=True)
-    z, y = (torch.from_numpy(np.vstack(part, dtype=np.float64)) for part in parts)
-    z -= z.mean(dim=0)
-    y -= y.mean(dim=0)
-    seconds, weights = timed(solve_ridge_svd, z, y, len(z) * PENALTIES[0])
-    return seconds, weights[::50].numpy()
+    z, y = (np.vstack(part, dtype=np.float64) for part in parts)
+    z -= z.mean(axis=0)
+    seconds, (u, s, vt) = timed(partial(set_backend("numpy").svd, z, full_matrices=False))
+    return seconds, vt.T[::50] @ ((s / (s**2 + len(z) * PENALTIES[0]))[:, None] * (u.T @ y))
 
 
 def compare_mid():
     job = "RR-AR, 20 subjects, R = 400, D = 4,000"
     (ours, weights), peak = isolated(fit_ours, MID)
     seconds = {}
-    for peer, fit in {"paper's recipe": fit_recipe, "himalaya, one penalty": fit_himalaya}.items():
+    for peer, fit in {"paper's recipe": fit_recipe, "himalaya, its SVD alone": fit_himalaya}.items():
         (seconds[peer], theirs), their_peak = isolated(fit, MID)
         gap = np.abs(weights - theirs).max()
         notes = f"{peak:.1f} against {their_peak:.1f} GiB; coefficients differ by {gap:.0e}"
