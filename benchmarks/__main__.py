@@ -4,13 +4,14 @@ import os
 import platform
 import sys
 
-from benchmarks import balloon, ridge, rollout
+from benchmarks import balloon, ridge, rollout, training_step
 
 BENCHMARKS = {
     "balloon": balloon.compare,
     "ridge-mid": ridge.compare_mid,
     "ridge-hcp": ridge.compare_hcp,
     "rollout": rollout.compare,
+    "training-step": training_step.compare,
 }
 
 if __name__ == "__main__":

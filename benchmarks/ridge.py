@@ -99,7 +99,10 @@ def compare_mid():
     job = "RR-AR, 20 subjects, R = 400, D = 4,000"
     (ours, weights), peak = isolated(fit_ours, MID)
     seconds = {}
-    for peer, fit in {"paper's recipe": fit_recipe, "himalaya, its SVD alone": fit_himalaya}.items():
+    for peer, fit in {
+        "paper's recipe": fit_recipe,
+        "himalaya, its SVD alone": fit_himalaya,
+    }.items():
         (seconds[peer], theirs), their_peak = isolated(fit, MID)
         gap = np.abs(weights - theirs).max()
         notes = f"{peak:.1f} against {their_peak:.1f} GiB; coefficients differ by {gap:.0e}"

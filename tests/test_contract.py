@@ -21,7 +21,7 @@ from brainnb.predictors.registry import MODELS
 
 NAMES = [*MODELS, "rr-ar-rank2"]
 STUDY = Study(planted_study(frames=60), Regions(list("ABCDE"), ["x", "y", "x", "y", "y"]))
-OPTIONS = {"refresh": [1, 5, "never"], "rollout": 8, "seeds": [0], "lag": 1}
+OPTIONS = {"refresh": [1, 5, "never"], "rollout": 8, "seeds": [0], "epochs": 2, "lag": 1}
 
 
 @pytest.fixture(scope="module", params=NAMES)
@@ -36,6 +36,12 @@ def model(result):
 
 def test_bold_outside_the_context_changes_nothing(model):
     check_predictor(model.predictor, model.prepare(make_splits(STUDY)[0].test))
+
+
+def test_a_model_without_history_predicts_the_same_at_every_interval(model):
+    forecast = model.predict(STUDY[0], OPTIONS["refresh"])
+    same = np.array_equal(forecast.predicted(1), forecast.predicted("never"))
+    assert same == (model.name in ("rr-stim", "group-mean", "tribe", "mirage"))
 
 
 def test_a_saved_model_scores_the_same(model, result, tmp_path):

@@ -9,7 +9,19 @@ import pytest
 import brainnb
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["core", "data", "simulate", "evaluate", "linear", "predictors", "analyses", "viz", "run"]
+LAYERS = [
+    "core",
+    "data",
+    "simulate",
+    "evaluate",
+    "linear",
+    "nn",
+    "networks",
+    "predictors",
+    "analyses",
+    "viz",
+    "run",
+]
 
 
 def test_imports_point_one_way():

@@ -59,6 +59,11 @@ def test_ambiguous_or_broken_text_is_refused(tmp_path, text, message):
         read_series(tmp_path / "bold.csv")
 
 
+def test_a_row_of_units_is_not_the_header(tmp_path):
+    (tmp_path / "bold.csv").write_text("V1,A1,M1\na.u.,a.u.,a.u.\n1.5,2.5,0.5\n0.1,0.2,0.3\n")
+    assert read_series(tmp_path / "bold.csv").header == ("V1", "A1", "M1")
+
+
 def write_hdf5(path):
     with h5py.File(path, "w") as file:
         file["func/bold"], file["tr"] = VALUES, 2.0

@@ -19,7 +19,7 @@ import numpy as np
 from .result import BenchmarkResult
 from ..core.devices import find_device, free_memory
 from ..core.errors import Findings, InputError, some
-from ..core.resources import require_memory
+from ..core.resources import process_rank, require_memory
 from ..data.loading import short_run_faults
 from ..data.recording import Recording
 from ..data.scaling import Scaling
@@ -65,6 +65,10 @@ class Benchmark:
         Whether to z-score each run by its own mean and SD first.
     penalty
         A fixed ridge penalty, in place of the search.
+    size, epochs, patience
+        For neural models; see `Neural`.
+    checkpoints
+        A folder from which the training of neural models resumes after a kill.
     device
         `cpu`, `cuda`, `cuda:N` or `auto`.
     """
@@ -82,6 +86,10 @@ class Benchmark:
     split_seed: int = 0
     zscore_runs: bool = True
     penalty: float | None = None
+    size: str = "auto"
+    epochs: int | None = None
+    patience: int | None = None
+    checkpoints: Path | None = None
     device: str = "cpu"
 
     def __post_init__(self) -> None:
@@ -121,8 +129,20 @@ class Benchmark:
             recording.with_lag(self.lag)
 
     def _build(self, name: str, seed: int) -> Predictor:
-        shared = {key: getattr(self, key) for key in ("context", "rollout", "penalty", "device")}
-        return build(self._constructors[name], seed=seed, **shared)
+        keys = (
+            "context",
+            "rollout",
+            "penalty",
+            "size",
+            "epochs",
+            "patience",
+            "checkpoints",
+            "device",
+        )
+        shared = {key: getattr(self, key) for key in keys}
+        return build(
+            self._constructors[name], seed=seed, networks=self.study.regions.networks, **shared
+        )
 
     def _check_memory(self) -> int:
         """Refuse the job if it will not fit, and return the bytes that it needs."""
@@ -143,7 +163,7 @@ class Benchmark:
             f"This benchmark ({frames:,} frames, {regions:,} regions, {features:,} features, "
             f"context {self.context}; its largest model is {largest})"
         )
-        way_out = "Use fewer regions, features or runs, a shorter context, or a larger machine."
+        way_out = "Use fewer regions, features or runs, a shorter context, size=small, or a larger machine."
         fitting, device = needs[largest], find_device(self.device)
         if device.type != "cpu":
             require_memory(fitting, f"On {device}, {largest}", way_out, free_memory(device))
@@ -156,6 +176,7 @@ class Benchmark:
 
     def run(self, save_to: str | os.PathLike[str] | None = None) -> BenchmarkResult:
         """Fit and score every model. With `save_to`, each fitted model gets a folder there."""
+        save_to = None if process_rank()[0] else save_to
         if save_to and Path(save_to).exists() and any(Path(save_to).iterdir()):
             raise InputError(f"{save_to} is not empty. Name a new folder for the models.")
         result = BenchmarkResult(self.study, notes=list(self.study.notes))

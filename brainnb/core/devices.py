@@ -22,6 +22,8 @@ def find_device(name: str) -> torch.device:
     """The device called `cpu`, `cuda` or `cuda:N`; `auto` is CUDA where there is one."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda":  # torchrun gives each process on a machine its own GPU
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
         raise InputError(f"Unknown device '{name}'. Choose from: cpu, cuda, cuda:N, auto.")
     device = torch.device(name)

@@ -147,4 +147,9 @@ def read_entries(path: Path, findings: Findings) -> list[Entry]:
     _check_columns(path, list(rows[0].cells), findings)
     entries = [_entry(row, path, findings) for row in rows]
     findings.faults += _identity_faults(entries)
+    related = {entry.subject for entry in entries if entry.family}
+    if related and (alone := dict.fromkeys(e.subject for e in entries if e.subject not in related)):
+        findings.notes.append(
+            f"No family is given for {some(alone)}; they count as unrelated to anyone."
+        )
     return entries

@@ -63,7 +63,10 @@ def read_regions(path: Path) -> Regions:
             raise InputError(f"{path}: {error}") from None
         rows.sort(key=lambda row: index[row.line])
         ids = [f"{index[row.line]:.0f}" for row in rows]
-    networks = [row.get("network_label") or "none" for row in rows]
+    spelling: dict[str, str] = {}  # `Vis` and `vis` are one network
+    networks = [
+        spelling.setdefault((n := row.get("network_label") or "none").lower(), n) for row in rows
+    ]
     try:
         return Regions(
             tuple(row.cells["label"] for row in rows),

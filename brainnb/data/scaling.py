@@ -85,7 +85,7 @@ class Scaling:
         modalities, shown = modalities_of(train), _shown_rows(train)
         pooled = [_pool(_feature_parts(shown, name), width) for name, width in modalities.items()]
         mean, sd = np.hstack([np.empty((2, 0)), *pooled])
-        return cls(zscore_runs, *bold, modalities, mean, sd)
+        return cls(zscore_runs, bold[0], bold[1], modalities, mean, sd)
 
     def apply(self, recordings: Sequence[Recording]) -> list[Recording]:
         """The recordings scaled, in memory and in float32, all with the same feature columns."""

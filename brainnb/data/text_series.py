@@ -66,15 +66,24 @@ def _is_numeric_header(first: list[str], rest: list[_Line]) -> bool:
 def _header_and_body(path: Path, rows: list[_Line]) -> tuple[list[str], list[_Line]]:
     start = next((place for place, (_, cells) in enumerate(rows) if _is_data(cells)), None)
     if start is None:
-        raise InputError(f"{path} holds no rows of numbers.")
+        raise InputError(
+            f"{path} holds no rows of numbers. Write them plainly, without thousands separators."
+        )
     stop = max(place for place, (_, cells) in enumerate(rows, 1) if any(cells))
-    above = [cells for _, cells in rows[:start] if any(cells)]
     body = rows[start:stop]
     if len(body) > 1 and _is_numeric_header(body[0][1], body[1:]):
         return body[0][1], body[1:]
     width = max(place for place, cell in enumerate(body[0][1], 1) if cell)
-    if above and sum(map(bool, above[-1])) >= max(width - 1, min(width, 2)):
-        return [above[-1][0].lstrip("# "), *above[-1][1:]], body
+    # Names fill a row, unlike a title, and differ, unlike a row of units.
+    filled = [
+        cells for _, cells in rows[:start] if sum(map(bool, cells)) >= max(width - 1, min(width, 2))
+    ]
+    if filled:
+        names = max(
+            reversed(filled),
+            key=lambda cells: min(len(set(cells)), width) * (len(cells) <= len(body[0][1])),
+        )
+        return [names[0].lstrip("# "), *names[1:]], body
     return [], body
 
 # %% ../../nbs/api/data/text_series.ipynb #631339cc

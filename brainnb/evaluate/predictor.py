@@ -8,7 +8,7 @@ __all__ = ['Windows', 'windows_of', 'Predictor']
 # %% ../../nbs/api/evaluate/predictor.ipynb #f87693bf
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -47,6 +47,33 @@ class Windows:
                 blocks = self.which == position
                 gathered[blocks] = take_rows(values, rows[blocks])
         return gathered
+
+    def distinct(self, before: int = 0) -> tuple[FloatArray, IntArray]:
+        """The distinct feature rows, and each frame's row among them, from `before` frames early."""
+        rows = (self.times - self.lags)[:, None] + np.arange(-before, self.steps)
+        tables: list[FloatArray] = [np.zeros((1, self.width), np.float32)]
+        index = np.zeros(rows.shape, int)
+        for position in np.unique(self.which):
+            if (stimulus := self.timelines[position]) and stimulus.width:
+                inside = (
+                    (self.which == position)[:, None]
+                    & (rows >= 0)
+                    & (rows < len(stimulus.features))
+                )
+                used, inverse = np.unique(rows[inside], return_inverse=True)
+                index[inside] = sum(map(len, tables)) + inverse
+                tables.append(stimulus.features[used])
+        return np.concatenate(tables, dtype=np.float32), index
+
+    def part(self, blocks: slice | IntArray, steps: slice) -> Self:
+        """Some of the blocks, for some consecutive steps."""
+        kept = range(self.steps)[steps]
+        own = {
+            "which": self.which[blocks],
+            "times": self.times[blocks] + kept.start,
+            "lags": self.lags[blocks],
+        }
+        return type(self)(self.timelines, **own, steps=len(kept), width=self.width)
 
 
 def windows_of(

@@ -136,6 +136,10 @@ class GramSolver(Solver):
     def cross(self) -> torch.Tensor:
         return self._cross
 
+    def gram(self) -> torch.Tensor:
+        """G, with both its triangles."""
+        return self._gram.triu().add_(self._gram.triu(1).T)
+
 # %% ../../nbs/api/linear/solvers.ipynb #20fffd71
 class SpanSolver(Solver):
     """Works in the span of the distinct stimulus rows."""

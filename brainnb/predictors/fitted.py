@@ -152,8 +152,8 @@ def load_model(folder: str | os.PathLike[str], device: str = "cpu") -> FittedMod
     try:
         arrays = load_file(Path(folder, "arrays.safetensors"))
         predictor: Any = build(_CLASSES[stored["class"]], **stored["settings"], device=device)
-        predictor.load_arrays(_under("predictor/", arrays))
         predictor.details = stored["details"]
+        predictor.load_arrays(_under("predictor/", arrays))
         scaling = Scaling(
             stored["zscore_runs"], modalities=stored["modalities"], **_under("scaling/", arrays)
         )

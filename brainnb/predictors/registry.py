@@ -18,6 +18,8 @@ from typing import Any
 from ..core.errors import InputError, unknown_name
 from ..evaluate.predictor import Predictor
 from .baselines import GroupMean, ParcelAR, Persistence
+from .minibatch import MiniBatchRidge
+from .neural import ARCHITECTURES, Neural
 from .ridge import Ridge
 
 # %% ../../nbs/api/predictors/registry.ipynb #1193acc5
@@ -28,6 +30,13 @@ MODELS: dict[str, partial[Any]] = {
     "parcel-ar": partial(ParcelAR),
     "persistence": partial(Persistence),
     "group-mean": partial(GroupMean),
+    **{name: partial(Neural, architecture=name) for name in ARCHITECTURES},
+    # The paper leaves NeuroWorld out here: without a stimulus its latents degenerate.
+    **{
+        f"{name}-history": partial(Neural, architecture=name, stimulus=False)
+        for name in ("mlp", "gru", "brainvista")
+    },
+    "rr-ar-minibatch": partial(MiniBatchRidge),
 }
 DEFAULT_MODELS = ("rr-ar", "rr-history", "rr-stim", "parcel-ar", "persistence", "group-mean")
 

@@ -8,6 +8,7 @@ __all__ = ['main']
 # %% ../../nbs/api/run/cli.ipynb #5ba62a5e
 import argparse
 import sys
+import tempfile
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -78,12 +79,16 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    from brainnb.core.resources import process_rank
     from brainnb.run.execute import RunFailed, run_experiment
 
+    parameters = _assignments(arguments.words)
     try:
-        run = run_experiment(
-            arguments.experiment, _assignments(arguments.words), arguments.out, arguments.overwrite
-        )
+        if process_rank()[0]:  # under torchrun, the other processes only share in the training
+            with tempfile.TemporaryDirectory() as scratch:
+                run_experiment(arguments.experiment, parameters, scratch)
+            return
+        run = run_experiment(arguments.experiment, parameters, arguments.out, arguments.overwrite)
     except RunFailed as error:
         sys.exit(f"brainnb: {error}")
     _print_notes(run.record["warnings"], most=10)

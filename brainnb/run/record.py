@@ -21,6 +21,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..analyses.result import BenchmarkResult
 from ..core.errors import InputError
 from ..core.files import atomic, write_json
 from ..evaluate.scores import Scores
@@ -74,15 +75,14 @@ class Run:
             )
             self.staging = self._folder.staging
 
-    @property
-    def checkpoints(self) -> Path:
-        """A folder that survives a kill, and goes when the run is finished."""
-        return self.staging / CHECKPOINTS
-
     def options_for(self, function: Callable[..., Any]) -> dict[str, Any]:
-        """The parameters that `function` takes under the same names."""
+        """The parameters that `function` takes under the same names.
+
+        One that takes `checkpoints` gets a folder that survives a kill and goes when the run ends.
+        """
         names = inspect.signature(function).parameters
-        return {name: value for name, value in vars(self.parameters).items() if name in names}
+        options = vars(self.parameters) | {"checkpoints": self.staging / CHECKPOINTS}
+        return {name: value for name, value in options.items() if name in names}
 
     def path(self, name: str) -> Path:
         """A fresh place for one file or folder of results."""
@@ -102,6 +102,14 @@ class Run:
         self.save_table("scores", scores.by_seed())
         self.save_table("summary", scores.summary())
         scores.save(self.staging)
+
+    def finish_benchmark(self, result: BenchmarkResult) -> None:
+        """Save a benchmark's scores, and `finish` with its notes, folds and fits."""
+        self.save_scores(result.scores)
+        summary = f"Mean r of the test subjects, by refresh interval\n{result.scores}"
+        self.finish(
+            summary, result.notes, result.study.inputs, folds=result.folds, fits=result.fits
+        )
 
     def finish(
         self,

@@ -34,7 +34,7 @@ _PAGE = """<!doctype html>
   table { border-collapse: collapse; font-size: .88rem; font-variant-numeric: tabular-nums }
   th, td { padding: .25rem .55rem; border-bottom: 1px solid #e6e6e6; text-align: right }
   tbody th, .facts td { text-align: left; vertical-align: top }
-  tbody th { white-space: nowrap }
+  tbody th, .output td { white-space: nowrap }
 </style>
 <script>{{ plotly | safe }}</script>
 <body>

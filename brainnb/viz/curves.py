@@ -52,7 +52,7 @@ def network_figure(regions: pd.DataFrame) -> go.Figure:
             name=as_text(model),
             marker={
                 "color": line["color"],
-                "pattern_shape": {"dash": "/", "dot": "."}.get(line.get("dash", ""), ""),
+                "pattern_shape": "/" if line.get("dash") == "dash" else "",
             },
             hovertemplate="%{x}: r = %{y:.3f}",
         )

@@ -99,4 +99,7 @@ def sweep_figure(summary: pd.DataFrame) -> go.Figure:
     figure.update_xaxes(type="category", tickangle=-90).update_xaxes(
         title="Refresh interval H (s)", row=len(families)
     )
-    return styled(figure, height=170 + 260 * len(families))
+    figure.update_layout(
+        legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
+    )
+    return styled(figure, height=220 + 280 * len(families))

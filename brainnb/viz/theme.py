@@ -24,11 +24,17 @@ PALETTE = (
     "#332288",
     "#999933",
     "#882255",
+    "#44AA99",
 )
 INK, GREY = "#222222", "#888888"
+_NEURAL = dict(
+    zip(("mlp", "gru", "brainvista", "neuroworld", "tribe", "mirage"), PALETTE[3:], strict=False)
+)
 _LINES = {
     "rr-ar": {"color": PALETTE[0]},
     "rr-history": {"color": PALETTE[0], "dash": "dash"},
+    **{name: {"color": colour} for name, colour in _NEURAL.items()},
+    **{f"{name}-history": {"color": colour, "dash": "dash"} for name, colour in _NEURAL.items()},
     "rr-stim": {"color": PALETTE[1]},
     "parcel-ar": {"color": PALETTE[2], "dash": "dot"},
     "persistence": {"color": GREY, "dash": "dot"},
