@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from benchmarks import balloon, ridge, rollout, training_step
+from benchmarks import balloon, images, ridge, rollout, training_step
 
 BENCHMARKS = {
     "balloon": balloon.compare,
@@ -12,6 +12,9 @@ BENCHMARKS = {
     "ridge-hcp": ridge.compare_hcp,
     "rollout": rollout.compare,
     "training-step": training_step.compare,
+    "patches": images.compare_patches,
+    "nifti": images.compare_nifti,
+    "cifti": images.compare_cifti,
 }
 
 if __name__ == "__main__":

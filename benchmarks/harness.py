@@ -1,10 +1,11 @@
 """Timing, peak memory, and generated studies of a given shape."""
 
-import resource
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 
@@ -38,7 +39,11 @@ def timed(function, *arguments, repeats=1):
 
 
 def _with_peak(function, arguments):
-    return function(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    result = function(*arguments)
+    # getrusage would carry over the peak of the process that started this one.
+    return result, int(
+        re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    ) / 2**20
 
 
 def isolated(function, *arguments):

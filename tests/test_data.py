@@ -34,7 +34,7 @@ def test_a_recording_is_frozen_but_the_callers_array_is_not():
     ("change", "message"),
     [
         ({"bold": NOISE[:, 0]}, "frames x regions"),
-        ({"bold": np.where(NOISE == NOISE[4, 1], np.inf, NOISE)}, "frame 5, region 2"),
+        ({"bold": np.where(NOISE[4, 1] == NOISE, np.inf, NOISE)}, "frame 5, region 2"),
         ({"bold": np.ones((9, 2))}, "no signal"),
         ({"tr": 1490}, "write 1.49"),
         ({"censored": [3, 4]}, "mask of 40 booleans"),
@@ -117,7 +117,7 @@ def test_no_group_straddles_a_split_and_folds_test_each_run_once(sizes, by, fold
 def test_the_holdout_is_70_10_20():
     (split,) = make_splits(cohort([1] * 50))
     assert [len(part) // 4 for part in vars(split).values()] == [35, 5, 10]
-    assert list(split.overlap().values()) == [10, 0, 4, 4]
+    assert list(split.overlap().values()) == [10, 0, 4, 4, 10, 0]
 
 
 def assigned(part_of):

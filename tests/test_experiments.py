@@ -3,11 +3,18 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import manifest_rows, planted_study, write_manifest
 
 from brainnb import run_experiment
 from brainnb.run.experiments import list_experiments
+
+SOFTWARE_WEBGL = [
+    "--use-angle=swiftshader",
+    "--enable-unsafe-swiftshader",
+    "--ignore-gpu-blocklist",
+]
 
 
 @pytest.fixture(scope="module", params=[experiment.name for experiment in list_experiments()])
@@ -21,7 +28,9 @@ def page():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=SOFTWARE_WEBGL
+        )
         page, problems = browser.new_page(offline=True), []
         page.on("pageerror", problems.append)
         page.on(
@@ -37,7 +46,11 @@ def page():
 
 
 @pytest.mark.experiment
-def test_the_defaults_give_finite_scores(run):
+def test_the_defaults_give_results(run):
+    if "scores.tsv" not in run.record["files"]:
+        (table,) = run.folder.glob("*.tsv")
+        assert pd.read_csv(table, sep="\t").notna().all(axis=None)
+        return
     summary = run.scores.summary()
     assert np.isfinite(summary.r).all()
     assert summary.r.max() > 0.5
@@ -49,7 +62,7 @@ def test_the_report_draws_every_figure_offline(run, page):
     figures = page.locator(".figure").all()
     assert figures
     for figure in figures:
-        figure.locator(".trace").first.wait_for(state="attached")
+        figure.locator(".trace, canvas").first.wait_for(state="attached")
 
 
 @pytest.mark.browser

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from helpers import manifest_rows, planted_study, write_manifest
 
-from brainnb import InputError, read_manifest
+from brainnb import InputError, Reading, read_manifest
 
 STUDY = planted_study(subjects=6, frames=100)
 BOLD, FEATURES = STUDY[0].load(), STUDY[0].features()
@@ -20,7 +20,7 @@ def rows(tmp_path):
 
 @pytest.fixture
 def read(tmp_path, rows):
-    return lambda: read_manifest(write_manifest(tmp_path, rows), context=8)
+    return lambda: read_manifest(write_manifest(tmp_path, rows), Reading(context=8))
 
 
 def test_a_clean_study_comes_back_as_it_was_saved(read):
@@ -36,7 +36,7 @@ def test_a_clean_study_comes_back_as_it_was_saved(read):
 
 def test_every_fault_is_listed_in_one_pass(tmp_path, rows, read):
     np.save(tmp_path / rows[0]["bold"], BOLD.T)
-    np.save(tmp_path / rows[1]["bold"], np.where(BOLD == BOLD[3, 2], np.nan, BOLD))
+    np.save(tmp_path / rows[1]["bold"], np.where(BOLD[3, 2] == BOLD, np.nan, BOLD))
     (tmp_path / rows[2]["bold"]).write_bytes((tmp_path / rows[2]["bold"]).read_bytes()[:500])
     (tmp_path / rows[3]["bold"]).unlink()
     (tmp_path / rows[3]["bold"]).symlink_to(".git/annex/objects/xyz")

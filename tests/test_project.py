@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     "core",
     "data",
+    "space",
     "simulate",
+    "datasets",
     "evaluate",
     "linear",
     "nn",

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from brainnb import InputError
+from brainnb.core.settings import read_settings
 from brainnb.data.regions import ColumnMap, Regions, read_regions
 from brainnb.data.series import read_series
 from brainnb.data.tables import read_table
-from brainnb.run.settings import read_settings
 
 VALUES = np.random.default_rng(0).normal(size=(12, 4)).round(6)
 NAMES = ["V1", "A 1", "M1", "S1"]

@@ -20,11 +20,10 @@ from .result import BenchmarkResult
 from ..core.devices import find_device, free_memory
 from ..core.errors import Findings, InputError, some
 from ..core.resources import process_rank, require_memory
-from ..data.loading import short_run_faults
 from ..data.recording import Recording
 from ..data.scaling import Scaling
 from ..data.splits import Split, make_splits
-from ..data.study import Study, modalities_of
+from ..data.study import Study, modalities_of, short_run_faults
 from ..evaluate.predictor import Predictor
 from brainnb.evaluate.refresh import (
     CONTEXT,
@@ -45,6 +44,8 @@ from ..predictors.registry import DEFAULT_MODELS, build, find_model, takes_seed
 class Benchmark:
     """A comparison of models on one study.
 
+    Where a dataset has its own `lag`, `rollout`, `zscore_runs` or folds, `auto` takes those.
+
     Parameters
     ----------
     study
@@ -54,7 +55,7 @@ class Benchmark:
     refresh
         The intervals to score, in frames.
     context, rollout
-        C and K: frames of history, and the length of validation rollouts.
+        C and K: frames of history, and the length of training and validation rollouts (usually 64).
     lag
         Frames from stimulus to BOLD. `auto` measures it on each fold's training runs.
     seeds
@@ -62,7 +63,7 @@ class Benchmark:
     split, folds, split_seed
         See `make_splits`.
     zscore_runs
-        Whether to z-score each run by its own mean and SD first.
+        Whether to z-score each run by its own mean and SD first (usually true).
     penalty
         A fixed ridge penalty, in place of the search.
     size, epochs, patience
@@ -78,13 +79,13 @@ class Benchmark:
     _: KW_ONLY
     refresh: Sequence[Refresh] = REFRESH
     context: int = CONTEXT
-    rollout: int = ROLLOUT
+    rollout: int | Literal["auto"] = "auto"
     lag: int | Literal["auto"] = "auto"
     seeds: Sequence[int] = (0, 1, 2)
     split: str = "auto"
-    folds: int | Literal["loso"] = 1
+    folds: int | Literal["loso", "loco"] = 1
     split_seed: int = 0
-    zscore_runs: bool = True
+    zscore_runs: bool | Literal["auto"] = "auto"
     penalty: float | None = None
     size: str = "auto"
     epochs: int | None = None
@@ -95,12 +96,15 @@ class Benchmark:
     def __post_init__(self) -> None:
         if not isinstance(self.study, Study):
             self.study = Study(self.study)
+        for name, usual in {"lag": "auto", "rollout": ROLLOUT, "zscore_runs": True}.items():
+            if getattr(self, name) == "auto":
+                setattr(self, name, self.study.defaults.get(name, usual))
         findings = Findings()
         self._constructors = _constructors(self.models, findings)
         with findings.at():
             self.refresh = sorted_intervals(self.refresh)
         with findings.at():
-            check_lengths(self.context, self.rollout)
+            check_lengths(self.context, int(self.rollout))
             findings.faults += short_run_faults(self.study, self.context)
         with findings.at():
             self._check_lag()
@@ -208,7 +212,7 @@ class Benchmark:
         self, fold: int, result: BenchmarkResult, save_to: str | os.PathLike[str] | None
     ) -> list[Scores]:
         split, regions, parts = self.splits[fold], self.study.regions, []
-        scaling = Scaling.fit(split.train, self.zscore_runs)
+        scaling = Scaling.fit(split.train, bool(self.zscore_runs))
         if untrained := modalities_of(self.study).keys() - scaling.modalities.keys():
             result.notes.append(
                 f"No training run has the modality {some(untrained)}; it is not used."

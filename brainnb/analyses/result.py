@@ -100,6 +100,11 @@ class BenchmarkResult:
                 **{f"{part} subjects": len(fold[part]) for part in PARTS},
                 "test subjects seen before": fold["test_subjects_seen"],
                 "test stimuli seen before": f"{fold['test_stimuli_seen']} of {fold['test_stimuli']}",
+                **(
+                    {"test families seen before": fold["test_families_seen"]}
+                    if fold["test_families"]
+                    else {}
+                ),
                 "lag": f"{fold['lag']} frames ({fold['lag'] * self.study.tr:g} s)",
             }
             for fold in self.folds

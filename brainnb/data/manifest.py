@@ -8,7 +8,7 @@ __all__ = ['Source', 'Entry', 'read_entries']
 # %% ../../nbs/api/data/manifest.ipynb #62d88efa
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..core.errors import Findings, InputError, some
@@ -35,18 +35,31 @@ class Entry:
     subject: str
     run: str
     bold: Source | None
-    features: Mapping[str, Source]
-    stimulus_name: str | None
-    numbers: Mapping[str, float]
-    unreadable: frozenset[str]
-    family: str | None
-    split: str | None
+    features: Mapping[str, Source] = field(default_factory=dict)
+    stimulus_name: str | None = None
+    numbers: Mapping[str, float] = field(default_factory=dict)
+    unreadable: frozenset[str] = frozenset()
+    family: str | None = None
+    split: str | None = None
+    group: str | None = None
+    task: str | None = None
+    confounds: Path | None = None
+    events: Path | None = None
 
 # %% ../../nbs/api/data/manifest.ipynb #8aa6c421
 _REQUIRED = ("subject", "run", "bold")
 _NUMBERS = ("tr", "feature_rate", "onset")
-_COLUMNS = (*_REQUIRED, *_NUMBERS, "stimulus", "features", "split", "family", "task")
-_UNUSED = ("confounds", "events")
+_COLUMNS = (
+    *_REQUIRED,
+    *_NUMBERS,
+    "stimulus",
+    "features",
+    "split",
+    "family",
+    "task",
+    "confounds",
+    "events",
+)
 _ALIASES = {
     "participant_id": "subject",
     "subject_id": "subject",
@@ -67,8 +80,6 @@ def _check_columns(path: Path, columns: Sequence[str], findings: Findings) -> No
             continue
         if near := difflib.get_close_matches(column.split("(")[0].strip("_"), absent, 1, 0.8):
             findings.faults.append(f"{path}: rename the column '{column}' if you mean '{near[0]}'.")
-        elif column in _UNUSED:
-            findings.notes.append(f"The `{column}` column is not applied: BOLD is used as it is.")
         else:
             ignored.append(column)
     if ignored:
@@ -100,9 +111,9 @@ def _entry(row: Row, path: Path, findings: Findings) -> Entry:
                 numbers[column] = value
             unreadable.remove(column)
     features = {
-        column.removeprefix("features_"): _source(text, path)
+        column.removeprefix("features_"): _source(name, path)
         for column in row.cells
-        if column.split("_")[0] == "features" and (text := row.get(column))
+        if column.split("_")[0] == "features" and (name := row.get(column))
     }
     bold, part = row.get("bold"), (row.get("split") or "").lower()
     return Entry(
@@ -116,6 +127,9 @@ def _entry(row: Row, path: Path, findings: Findings) -> Entry:
         unreadable=frozenset(unreadable),
         family=row.get("family"),
         split=_PARTS.get(part, part) or None,
+        task=row.get("task"),
+        confounds=_source(text, path).path if (text := row.get("confounds")) else None,
+        events=_source(text, path).path if (text := row.get("events")) else None,
     )
 
 # %% ../../nbs/api/data/manifest.ipynb #258e0808
@@ -147,6 +161,10 @@ def read_entries(path: Path, findings: Findings) -> list[Entry]:
     _check_columns(path, list(rows[0].cells), findings)
     entries = [_entry(row, path, findings) for row in rows]
     findings.faults += _identity_faults(entries)
+    if 0 < (cleaned := sum(bool(entry.confounds) for entry in entries)) < len(entries):
+        findings.notes.append(
+            f"Only {cleaned} of the {len(entries)} runs have a confounds file; the rest are used as they are."
+        )
     related = {entry.subject for entry in entries if entry.family}
     if related and (alone := dict.fromkeys(e.subject for e in entries if e.subject not in related)):
         findings.notes.append(

@@ -22,6 +22,7 @@ from brainnb.core.arrays import (
     read_only,
 )
 from ..core.errors import InputError
+from .events import Event
 from .stimulus import Stimulus, take_rows
 
 # %% ../../nbs/api/data/recording.ipynb #af473e30
@@ -93,6 +94,12 @@ class Recording:
         Relatives are kept on one side of every split. It is never written to any output.
     split
         `train`, `validation` or `test`, if the study fixes its own split.
+    group
+        Stimuli that overlap, such as the parts of an episode, share one. No split divides it.
+    task, events
+        What the subject did, and when.
+    motion, coverage
+        The mean framewise displacement, and the share of each region that had signal, where known.
     """
 
     bold: FloatArray | LazyBold
@@ -108,6 +115,11 @@ class Recording:
     censored: BoolArray = field(default_factory=lambda: np.zeros(0, bool))
     family: str | None = None
     split: str | None = None
+    group: str | None = None
+    task: str | None = None
+    events: tuple[Event, ...] = ()
+    motion: float | None = None
+    coverage: FloatArray | None = None
 
     def __post_init__(self) -> None:
         try:

@@ -65,7 +65,10 @@ def _read_hdf5(path: Path, key: str) -> Series:
 
     with h5py.File(path) as file:
         names: list[str] = []
-        file.visit(names.append)
+        if key and isinstance(file.get(key), h5py.Dataset):
+            names.append(key.lstrip("/"))
+        else:
+            file.visit(names.append)
         shapes = {name: file[name].shape for name in names if isinstance(file[name], h5py.Dataset)}
         dataset = file[_choose(path, shapes, key.lstrip("/"))]
         return Series(dataset[()].T if "MATLAB_class" in dataset.attrs else dataset[()])
@@ -111,7 +114,9 @@ def read_series(path: Path, key: str = "") -> Series:
     reader = next((r for suffix, r in _READERS.items() if name.endswith(suffix)), None)
     if reader is None:
         image = name.endswith((".nii", ".nii.gz", ".gii", ".mgz"))
-        problem = "is an image; average it into parcels first" if image else "has an unknown format"
+        problem = (
+            "is an image; give an atlas or a tokenizer for it" if image else "has an unknown format"
+        )
         raise InputError(f"{path} {problem}. The formats are {', '.join(_READERS)}.")
     try:
         series = reader(path, key)
@@ -129,7 +134,9 @@ def read_series(path: Path, key: str = "") -> Series:
 # %% ../../nbs/api/data/series.ipynb #359d48e4
 def sidecar_path(path: Path) -> Path:
     """Where the sidecar of a series file is, if it has one."""
-    return path.with_name(re.sub(r"(\.ptseries)?\.\w+$", ".json", path.name))
+    return path.with_name(
+        re.sub(r"(\.ptseries|\.dtseries|\.func)?\.\w+(\.gz)?$", ".json", path.name)
+    )
 
 
 def read_sidecar(path: Path) -> dict[str, float]:

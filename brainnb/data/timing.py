@@ -32,6 +32,8 @@ def choose_tr(candidates: Mapping[str, float | None], notes: list[str]) -> float
         for other, value in given.items()
         if not same_tr(tr, value)
     ]
+    if source == "header" and tr == 1:
+        notes.append("has only its header's TR of 1 s, which is also a common default. Check it.")
     return float(tr)
 
 # %% ../../nbs/api/data/timing.ipynb #9ad4f3e4

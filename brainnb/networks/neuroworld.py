@@ -65,7 +65,7 @@ class NeuroWorld(Network):
                     "dynamics",
                     2e-3,
                     batch=16,
-                    updates=1200,
+                    updates=900,
                     clip=0.5,
                     schedule="cosine",
                     warmup=0.05,
@@ -74,7 +74,7 @@ class NeuroWorld(Network):
                     "forecast",
                     1e-2,
                     batch=64,
-                    updates=250,
+                    updates=150,
                     clip=0.5,
                     schedule="cosine",
                     warmup=0.05,
@@ -139,7 +139,7 @@ class NeuroWorld(Network):
         latents = self.encode(batch.bold)
         predicted = self.next_latents(latents[:, :-1], batch.features.map(self.stimulus, first=1))
         targets = latents[:, batch.context :]
-        squared = (predicted[:, batch.context - 1 :].float() - targets).square()
+        squared = (predicted[:, batch.context - 1 :].float() - targets.detach()).square()
         return masked_mean(squared, batch.valid[:, :, None]) + 0.01 * self.sigreg(
             targets, batch.valid
         )

@@ -45,15 +45,23 @@ class Unrolled:
             self._inputs.append(x.detach())
         return torch.addmm(next(self._offsets), x, self._weight)
 
-# %% ../../nbs/api/networks/recurrent.ipynb #5ea14518
-def _grid(rates: tuple[float, ...], **budget: Any) -> list[list[Stage]]:
-    return [[Stage("forecast", rate, batch=32, clip=1.0, **budget)] for rate in rates]
+# %% ../../nbs/api/networks/recurrent.ipynb #673f2208
+def _small_recipe(rate: float) -> list[Stage]:
+    """Most frames of a long rollout say nothing about the history, so a short budget would be
+    spent before the model had learnt to use it. Short rollouts come first."""
+    shared: dict[str, Any] = {"clip": 1.0, "schedule": "cosine", "warmup": 0.05}
+    return [
+        Stage("short rollouts", 1e-3, batch=128, updates=600, rollout=4, **shared),
+        Stage("forecast", rate, batch=32, updates=700, **shared),
+    ]
 
 
 class _Recurrent(Network):
     CANDIDATES: ClassVar = {
-        "paper": _grid((1e-4, 3e-4, 1e-3), epochs=80),
-        "small": _grid((3e-4, 1e-3, 3e-3), updates=800, schedule="cosine", warmup=0.05),
+        "paper": [
+            [Stage("forecast", rate, batch=32, epochs=80, clip=1.0)] for rate in (1e-4, 3e-4, 1e-3)
+        ],
+        "small": [_small_recipe(rate) for rate in (3e-4, 1e-3, 3e-3)],
     }
     GATES: ClassVar[int]
 

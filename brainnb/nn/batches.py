@@ -95,6 +95,10 @@ class WindowSampler:
         )
         self._targets = [recording.targets(context) for recording in recordings]
         self.rollout = min(rollout, max(int(t[-1] - t[0]) + 1 for t in self._targets if len(t)))
+        self._is_target = [
+            np.isin(np.arange(r.n_frames + rollout), t)
+            for r, t in zip(recordings, self._targets, strict=True)
+        ]
         self._starts = [
             t[: max(1, np.searchsorted(t, t[-1:] - rollout + 1, "right").sum())]
             for t in self._targets
@@ -136,8 +140,8 @@ class WindowSampler:
         frames = starts[:, None] + np.arange(-self.context, self.rollout)
         bold = [take_rows(r.load(), own) for r, own in zip(recordings, frames, strict=True)]
         valid = [
-            np.isin(own[self.context :], self._targets[o])
-            for o, own in zip(owners, frames, strict=True)
+            self._is_target[o][start : start + self.rollout]
+            for o, start in zip(owners, starts, strict=True)
         ]
         stimulus = replace(
             windows_of(recordings, np.arange(len(owners)), starts, self.rollout), width=self._width

@@ -22,7 +22,7 @@ class Stage:
 
     `warmup` is a number of updates or, below 1, a fraction of them. `patience` counts validations
     without improvement, after the warm-up. `decay_vectors` says whether weight decay also applies
-    to biases and norms.
+    to biases and norms. `rollout`, if set, shortens this stage's windows.
     """
 
     name: str
@@ -36,6 +36,7 @@ class Stage:
     warmup: float = 0
     clip: float | None = None
     patience: int = 10
+    rollout: int = 0
     betas: tuple[float, float] = (0.9, 0.999)
 
     def sized(self, samples: int, epochs: int | None = None, patience: int | None = None) -> Self:

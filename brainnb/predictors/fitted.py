@@ -13,12 +13,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
-
+from ..core.bundles import read_bundle, write_bundle
 from ..core.errors import InputError, some
-from ..core.files import atomic, read_versioned, write_json
 from ..data.recording import Recording
 from ..data.regions import Regions
 from ..data.scaling import Scaling
@@ -108,8 +104,6 @@ class FittedModel:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model into a new folder."""
-        if Path(folder).exists():
-            raise InputError(f"{folder} exists already. Name a new folder, or remove that one.")
         if not self.can_save:
             raise InputError(
                 f"{self.name} is not one of brainnb's predictors, so it cannot be saved."
@@ -127,10 +121,7 @@ class FittedModel:
             "modalities": dict(self.scaling.modalities),
             "regions": asdict(self.regions),
         }
-        with atomic(Path(folder)) as scratch:
-            write_json(scratch / "model.json", description)
-            contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-            save_file(contiguous, scratch / "arrays.safetensors")
+        write_bundle(Path(folder, "model.json"), description, arrays)
 
     def __repr__(self) -> str:
         return f"<FittedModel {self.name}: {len(self.regions)} regions, TR {self.tr:g} s, lag {self.lag}>"
@@ -148,9 +139,7 @@ def _under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 def load_model(folder: str | os.PathLike[str], device: str = "cpu") -> FittedModel:
     """Open a model that `FittedModel.save` or a benchmark wrote."""
-    stored = read_versioned(Path(folder, "model.json"), FORMAT_VERSION)
-    try:
-        arrays = load_file(Path(folder, "arrays.safetensors"))
+    with read_bundle(Path(folder, "model.json"), FORMAT_VERSION) as (stored, arrays):
         predictor: Any = build(_CLASSES[stored["class"]], **stored["settings"], device=device)
         predictor.details = stored["details"]
         predictor.load_arrays(_under("predictor/", arrays))
@@ -167,5 +156,3 @@ def load_model(folder: str | os.PathLike[str], device: str = "cpu") -> FittedMod
             stored["tr"],
             regions,
         )
-    except (OSError, SafetensorError, KeyError, TypeError) as error:
-        raise InputError(f"The model in {folder} is damaged or incomplete ({error!r}).") from None

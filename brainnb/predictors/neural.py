@@ -175,11 +175,13 @@ class Neural:
             return self
         job = f"{self.architecture} at size={self.size}"
         require_memory(self.memory_needed(train), job, "Use size=small.", free_memory(self.device))
-        shape, samplers = self._shape(train), [self._sampler(part) for part in (train, validation)]
-        recipes = self._kind.CANDIDATES[self.size]
+        shape, recipes = self._shape(train), self._kind.CANDIDATES[self.size]
+        samplers = {
+            s.name: [self._sampler(part, s) for part in (train, validation)] for s in recipes[0]
+        }
         candidates = [
-            [s.sized(len(samplers[0]), self.epochs, self.patience) for s in recipe]
-            for recipe in recipes
+            [s.sized(len(samplers[s.name][0]), self.epochs, self.patience) for s in own]
+            for own in recipes
         ]
         settings = self.settings(), candidates, len(train), self.device.type
         key = self.checkpoints and _fingerprint(settings, [*train, *validation])
@@ -194,7 +196,7 @@ class Neural:
                     and self.checkpoints / f"{key}-{number}-{stage.name}.safetensors"
                 )
                 task, label = (
-                    self._task(stage, *samplers),
+                    self._task(stage, *samplers[stage.name]),
                     f"{self.architecture} {number + 1}/{len(candidates)}",
                 )
                 logs[-1].append(train_stage(self.network, task, stage, self.seed, path, label))
@@ -215,10 +217,9 @@ class Neural:
         self.details |= {"shape": asdict(shape), "numerics": numerics(self.device)}
         return self
 
-    def _sampler(self, recordings: Sequence[Recording]) -> WindowSampler:
-        return WindowSampler(
-            recordings, self.context, self.rollout, self.device, not self.uses_stimulus
-        )
+    def _sampler(self, recordings: Sequence[Recording], stage: Stage) -> WindowSampler:
+        rollout = min(stage.rollout or self.rollout, self.rollout)
+        return WindowSampler(recordings, self.context, rollout, self.device, not self.uses_stimulus)
 
     def _task(self, stage: Stage, train: WindowSampler, validation: WindowSampler) -> Task:
         def forecast_error() -> float:

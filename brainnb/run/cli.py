@@ -59,22 +59,21 @@ def _list(arguments: argparse.Namespace) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    from brainnb.run.data import open_study
-    from brainnb.run.experiments import find_experiment
-    from brainnb.run.settings import read_settings
+    from brainnb.core.settings import read_settings
+    from brainnb.datasets.catalogue import open_study
+    from brainnb.run.experiments import find_experiment, options_for
 
     experiment = find_experiment("benchmark")
     given = _assignments([f"data={arguments.data.removeprefix('data=')}", *arguments.words])
     options = experiment.defaults() | experiment.convert(given)
-    study = open_study(options.pop("data"), options.pop("regions"), options["context"])
+    study = open_study(**options_for(open_study, options))
     print(study)
     _print_notes(study.notes)
 
     from brainnb.analyses.benchmark import Benchmark
 
-    del options["out"]
     options["device"] = options["device"] or read_settings().device
-    benchmark = Benchmark(study, **options)
+    benchmark = Benchmark(study, **options_for(Benchmark, options))
     print(f"No faults. The benchmark will need about {benchmark.memory / 2**30:.1f} GiB of memory.")
 
 
@@ -107,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     listing.add_argument("words", nargs="*", metavar="EXPERIMENT", help="only these")
     listing.set_defaults(command=_list)
     check = commands.add_parser("check", help="list every problem in a study, without fitting")
-    check.add_argument("data", metavar="DATA", help="a manifest")
+    check.add_argument("data", metavar="DATA", help="a manifest, or a dataset such as hcp:FOLDER")
     check.add_argument("words", nargs="*", metavar="name=value", help="parameters of the benchmark")
     check.set_defaults(command=_check)
     run = commands.add_parser("run", help="run an experiment and write its report")

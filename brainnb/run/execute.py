@@ -19,13 +19,28 @@ from jupyter_client.kernelspec import KernelSpecManager
 
 from ..core.errors import InputError
 from ..core.files import read_json, write_json
+from ..core.settings import read_settings
 from .experiments import find_experiment
 from .folder import RECORD, RunFolder
 from .report import render_report
-from .settings import read_settings
 from .stored import STAGING_VARIABLE, StoredRun, open_run
 
 # %% ../../nbs/api/run/execute.ipynb #f8e96008
+_PATHS = {
+    "data",
+    "regions",
+    "atlas",
+    "tokenizer",
+    "features",
+    "families",
+    "timing",
+    "left",
+    "right",
+    "reference",
+    "bold",
+}
+
+
 class RunFailed(RuntimeError):
     """An experiment stopped for another reason than its input."""
 
@@ -67,8 +82,12 @@ def run_experiment(
     given = experiment.convert(parameters or {})
     out = out or given.get("out") or settings.new_run_folder(name)
     # Absolute paths let the executed notebook run again from its own folder.
-    for key in given.keys() & {"data", "regions"}:
-        if given[key] and (path := settings.locate(Path(given[key]))).is_file():
+    for key in given.keys() & _PATHS:
+        if (
+            given[key]
+            and (path := settings.locate(Path(given[key]))).exists()
+            and not (key == "data" and path.is_dir())
+        ):
             given[key] = str(path)
     given.pop("out", None)
     folder = RunFolder(Path(out).expanduser().absolute(), overwrite)

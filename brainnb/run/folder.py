@@ -24,6 +24,7 @@ _USUAL_FILES = (
     "recordings.parquet",
     "regions.parquet",
     "models",
+    "tokenizer",
 )
 
 

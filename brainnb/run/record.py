@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['write_table', 'Run']
 
-# %% ../../nbs/api/run/record.ipynb #2f306085
-import inspect
+# %% ../../nbs/api/run/record.ipynb #1292ef16
 import json
 import os
 import platform
@@ -24,10 +23,10 @@ import pandas as pd
 from ..analyses.result import BenchmarkResult
 from ..core.errors import InputError
 from ..core.files import atomic, write_json
+from ..core.settings import read_settings
 from ..evaluate.scores import Scores
-from .experiments import find_experiment
+from .experiments import find_experiment, options_for
 from .folder import CHECKPOINTS, RECORD, RunFolder
-from .settings import read_settings
 from .stored import FORMAT_VERSION, STAGING_VARIABLE
 
 # %% ../../nbs/api/run/record.ipynb #0a535109
@@ -80,9 +79,9 @@ class Run:
 
         One that takes `checkpoints` gets a folder that survives a kill and goes when the run ends.
         """
-        names = inspect.signature(function).parameters
-        options = vars(self.parameters) | {"checkpoints": self.staging / CHECKPOINTS}
-        return {name: value for name, value in options.items() if name in names}
+        return options_for(
+            function, vars(self.parameters) | {"checkpoints": self.staging / CHECKPOINTS}
+        )
 
     def path(self, name: str) -> Path:
         """A fresh place for one file or folder of results."""
@@ -106,6 +105,8 @@ class Run:
     def finish_benchmark(self, result: BenchmarkResult) -> None:
         """Save a benchmark's scores, and `finish` with its notes, folds and fits."""
         self.save_scores(result.scores)
+        if result.study.tokenizer:  # with it, any region's score can be put back on the brain
+            result.study.tokenizer.save(self.path("tokenizer"))
         summary = f"Mean r of the test subjects, by refresh interval\n{result.scores}"
         self.finish(
             summary, result.notes, result.study.inputs, folds=result.folds, fits=result.fits

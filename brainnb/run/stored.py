@@ -18,6 +18,7 @@ from .folder import RECORD
 if TYPE_CHECKING:
     from brainnb.evaluate.scores import Scores
     from brainnb.predictors.fitted import FittedModel
+    from brainnb.space.tokenizer import Tokenizer
 
 # %% ../../nbs/api/run/stored.ipynb #8a2b126e
 FORMAT_VERSION = 1
@@ -36,6 +37,13 @@ class StoredRun:
         from brainnb.evaluate.scores import Scores
 
         return Scores.load(self.folder)
+
+    @property
+    def tokenizer(self) -> "Tokenizer":
+        """The tokenizer that the run made, or the atlas or tokenizer that it read images with."""
+        from brainnb.space.tokenizer import load_tokenizer
+
+        return load_tokenizer(self.folder / "tokenizer")
 
     def model(self, name: str, fold: int = 0, seed: int = 0, device: str = "cpu") -> "FittedModel":
         """One of the models that the run fitted."""
