@@ -99,7 +99,7 @@ def test_check_and_run_refuse_the_same_faults(manifest, tmp_path, capfd):
     assert main(["run", "benchmark", "data=study.tsv", "--out", "out"]) == 2
     assert capfd.readouterr().err == checked
     assert checked.startswith("brainnb: 6 problems")
-    assert not [path for path in (tmp_path / "out").iterdir() if not path.name.startswith(".")]
+    assert not (tmp_path / "out").exists()
 
 
 def test_plain_papermill_runs_the_same_notebook(manifest, tmp_path):

@@ -259,7 +259,7 @@ def test_series_are_cached_by_content(volume, monkeypatch):
 @pytest.fixture
 def fmriprep_table(real_data):
     return next(
-        real_data.glob("bold-moments-meta/derivatives/*/*/sub-02/*/func/*confounds_timeseries.tsv")
+        real_data.glob("bold-moments-meta/derivatives/*/*/sub-01/*/func/*confounds_timeseries.tsv")
     )
 
 

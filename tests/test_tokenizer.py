@@ -10,6 +10,7 @@ from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
 from brainnb import (
+    Benchmark,
     DenseCohort,
     InputError,
     Regions,
@@ -260,6 +261,14 @@ def test_wrong_geometry_is_refused(fs_lr, real_data):
         build_tokenizer(*fs_lr, subcortical=5)
     with pytest.raises(InputError, match="not an atlas"):
         read_atlas(real_data / "fslr32k/fs_LR.32k.LR.thickness.dscalar.nii")
+
+
+def test_a_model_refuses_other_tokens_of_the_same_names():
+    tokenizers = [build_tokenizer(*fsaverage5(), cortical=8, seed=seed) for seed in (0, 1)]
+    own, other = (DenseCohort(tokens, subjects=3, frames=60).study() for tokens in tokenizers)
+    model = Benchmark(own, ["rr-ar"], refresh=[1]).run().models["rr-ar"]
+    with pytest.raises(InputError, match="another atlas or tokenizer"):
+        model.score(other)
 
 
 def test_the_dense_cohort_holds_what_was_planted():

@@ -212,6 +212,7 @@ class Benchmark:
         self, fold: int, result: BenchmarkResult, save_to: str | os.PathLike[str] | None
     ) -> list[Scores]:
         split, regions, parts = self.splits[fold], self.study.regions, []
+        tokens = self.study.tokenizer.digest() if self.study.tokenizer else None
         scaling = Scaling.fit(split.train, bool(self.zscore_runs))
         if untrained := modalities_of(self.study).keys() - scaling.modalities.keys():
             result.notes.append(
@@ -226,7 +227,14 @@ class Benchmark:
                 started, predictor = time.perf_counter(), self._build(name, seed)
                 predictor.fit(list(data.train), list(data.validation))
                 model = FittedModel(
-                    name, predictor, scaling, timing["lag"], self.context, self.study.tr, regions
+                    name,
+                    predictor,
+                    scaling,
+                    timing["lag"],
+                    self.context,
+                    self.study.tr,
+                    regions,
+                    tokens,
                 )
                 result.add_fit(model, fold, seed, time.perf_counter() - started)
                 if not (test := covered(predictor, data.test)):

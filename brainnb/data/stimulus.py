@@ -63,9 +63,11 @@ class Stimulus:
         rows = np.arange(max(map(len, features.values()), default=0))
         if not len(rows):
             return cls(name)
+        widths = {modality: x.shape[1] for modality, x in features.items()}
+        if len(features) == 1:  # no copy
+            return cls(name, next(iter(features.values())), widths)
         parts = [np.pad(x, ((0, len(rows) - len(x)), (0, 0))) for x in features.values()]
         present = np.column_stack([rows < len(x) for x in features.values()])
-        widths = {modality: x.shape[1] for modality, x in features.items()}
         return cls(name, np.hstack(parts), widths, present)
 
     @property

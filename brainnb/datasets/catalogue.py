@@ -109,6 +109,13 @@ def open_study(
     if tokenizer and (atlas or regions):
         raise InputError("A tokenizer has its own regions. Leave out atlas and regions.")
     table = read_regions(locate(regions)) if regions else None
+    if (
+        atlas
+        and not table
+        and load is read_manifest
+        and (beside := root.with_name("parcels.tsv")).exists()
+    ):
+        table = read_regions(beside)
     tokens = load_tokenizer(locate(tokenizer)) if tokenizer else None
     if atlas:
         tokens = read_atlas(*map(locate, str(atlas).split(",")), regions=table)

@@ -51,8 +51,8 @@ def _small_recipe(rate: float) -> list[Stage]:
     spent before the model had learnt to use it. Short rollouts come first."""
     shared: dict[str, Any] = {"clip": 1.0, "schedule": "cosine", "warmup": 0.05}
     return [
-        Stage("short rollouts", 1e-3, batch=128, updates=600, rollout=4, **shared),
-        Stage("forecast", rate, batch=32, updates=700, **shared),
+        Stage("short rollouts", 2e-3, batch=128, updates=1000, rollout=4, **shared),
+        Stage("forecast", rate, batch=64, updates=450, **shared),
     ]
 
 

@@ -28,6 +28,7 @@ from .registry import MODELS, build
 # %% ../../nbs/api/predictors/fitted.ipynb #3152630e
 FORMAT_VERSION = 1
 _CLASSES = {model.func.__name__: model.func for model in MODELS.values()}
+_FIELDS = ("name", "lag", "context", "tr", "tokens")
 _SCALING_ARRAYS = ("bold_mean", "bold_sd", "feature_mean", "feature_sd")
 
 
@@ -47,6 +48,7 @@ class FittedModel:
     context: int
     tr: float
     regions: Regions
+    tokens: str | None = None  # the digest of the tokenizer, if the data were images
 
     @property
     def uncovered(self) -> str:
@@ -60,6 +62,11 @@ class FittedModel:
         if len({named.labels, self.regions.labels} - {unnamed}) > 1:
             raise InputError(
                 f"{self.name} was fitted on {self.regions}, not on {named} in this order."
+            )
+        tokenizer = recordings.tokenizer if isinstance(recordings, Study) else None
+        if tokenizer and self.tokens not in (None, tokenizer.digest()):
+            raise InputError(
+                f"{self.name} was fitted with another atlas or tokenizer. Use that run's own."
             )
         for r in recordings:
             if r.n_regions != len(self.regions) or not same_tr(r.tr, self.tr):
@@ -113,7 +120,7 @@ class FittedModel:
         arrays |= {f"scaling/{name}": getattr(self.scaling, name) for name in _SCALING_ARRAYS}
         description = {
             "format_version": FORMAT_VERSION,
-            **{name: getattr(self, name) for name in ("name", "lag", "context", "tr")},
+            **{name: getattr(self, name) for name in _FIELDS},
             "class": type(predictor).__name__,
             "settings": predictor.settings(),
             "details": getattr(predictor, "details", {}),
@@ -148,11 +155,8 @@ def load_model(folder: str | os.PathLike[str], device: str = "cpu") -> FittedMod
         )
         regions = Regions(**stored["regions"])
         return FittedModel(
-            stored["name"],
-            predictor,
-            scaling,
-            stored["lag"],
-            stored["context"],
-            stored["tr"],
-            regions,
+            predictor=predictor,
+            scaling=scaling,
+            regions=regions,
+            **{name: stored[name] for name in _FIELDS},
         )

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from ..core.errors import InputError
 from ..core.resources import progress
 from ..data.recording import Recording
 from ..evaluate.predictor import windows_of
@@ -57,6 +58,8 @@ class MiniBatchRidge(Ridge):
         device: str = "cpu",
     ) -> None:
         super().__init__(penalty=penalty, context=context, rollout=rollout, device=device)
+        if epochs < 1:
+            raise InputError("Give epochs as at least 1.")
         self.seed, self.epochs = seed, epochs
 
     def memory_needed(self, train: Sequence[Recording]) -> int:

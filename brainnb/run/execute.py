@@ -93,8 +93,12 @@ def run_experiment(
     folder = RunFolder(Path(out).expanduser().absolute(), overwrite)
     os.environ[STAGING_VARIABLE] = str(folder.staging)
     try:
-        folder.refuse_to_replace([f"{name}.ipynb"])
-        notebook = _execute(experiment.path, given, folder.staging / f"{name}.ipynb")
+        try:
+            folder.refuse_to_replace([f"{name}.ipynb"])
+            notebook = _execute(experiment.path, given, folder.staging / f"{name}.ipynb")
+        except InputError:
+            folder.abandon()
+            raise
         record = read_json(folder.staging / RECORD)
         (folder.staging / "report.html").write_text(
             render_report(notebook, record), encoding="utf-8"

@@ -7,6 +7,7 @@ __all__ = ['RECORD', 'CHECKPOINTS', 'RunFolder']
 
 # %% ../../nbs/api/run/folder.ipynb #51c33b1d
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -68,6 +69,9 @@ class RunFolder:
                     (self.out / name).rename(self.staging / name)
         self.refuse_to_replace(list(_USUAL_FILES))
         self.staging.mkdir(exist_ok=True)
+        self._clear()
+
+    def _clear(self) -> None:
         for left_over in self.staging.iterdir():
             if left_over.name != CHECKPOINTS:
                 shutil.rmtree(left_over) if left_over.is_dir() else left_over.unlink()
@@ -92,6 +96,14 @@ class RunFolder:
             (self.staging / name).rename(self.out / name)
         shutil.rmtree(self.staging)
         self.release()
+
+    def abandon(self) -> None:
+        """Leave nothing of a run that was refused, except checkpoints of training already done."""
+        self._clear()
+        with suppress(OSError):  # the folders may hold other things
+            self.staging.rmdir()
+            (self.out / ".lock").unlink(missing_ok=True)
+            self.out.rmdir()
 
     def release(self) -> None:
         """Let other runs use the folder."""

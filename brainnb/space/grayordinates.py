@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
-from typing import Any, Self
+from typing import Self
+from xml.etree.ElementTree import Element
 
 import numpy as np
 from nibabel import cifti2
@@ -47,24 +48,28 @@ class Space:
     shape: tuple[int, ...] = (0, 0, 0)
 
     @classmethod
-    def of_cifti(cls, mapping: Any) -> Self:
-        """From the brain-model map in a CIFTI header."""
-        parts = [
-            Part(
-                model.brain_structure,
-                np.array(model.vertex_indices),
-                model.surface_number_of_vertices,
+    def of_cifti(cls, mapping: Element) -> Self:
+        """From the XML of the brain-model map in a CIFTI header."""
+        parts = []
+        for model in sorted(
+            mapping.iter("BrainModel"), key=lambda model: int(model.attrib["IndexOffset"])
+        ):
+            indices = np.fromstring("".join(model.itertext()), int, sep=" ")
+            mesh_size = int(model.get("SurfaceNumberOfVertices", 0)) * (
+                "SURFACE" in model.attrib["ModelType"]
             )
-            if model.vertex_indices is not None
-            else Part(model.brain_structure, np.array(model.voxel_indices_ijk))
-            for model in sorted(mapping.brain_models, key=lambda model: model.index_offset)
-        ]
-        if mapping.volume is None:
+            parts.append(
+                Part(
+                    model.attrib["BrainStructure"],
+                    indices if mesh_size else indices.reshape(-1, 3),
+                    mesh_size,
+                )
+            )
+        if (volume := mapping.find("Volume")) is None:
             return cls(parts)
-        transform = mapping.volume.transformation_matrix_voxel_indices_ijk_to_xyz
-        return cls(
-            parts, np.array(transform.matrix), tuple(map(int, mapping.volume.volume_dimensions))
-        )
+        affine = np.fromstring(volume[0].text or "", sep=" ").reshape(4, 4)
+        affine[:3] *= 10.0 ** (int(volume[0].attrib["MeterExponent"]) + 3)
+        return cls(parts, affine, tuple(map(int, volume.attrib["VolumeDimensions"].split(","))))
 
     @classmethod
     def of_grid(cls, affine: FloatArray, shape: Sequence[int]) -> Self:

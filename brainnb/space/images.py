@@ -24,6 +24,7 @@ from xml.etree import ElementTree
 import nibabel
 import numpy as np
 from isal import igzip
+from nibabel.arrayproxy import ArrayProxy
 
 from ..core.arrays import FloatArray
 from ..core.errors import InputError
@@ -49,10 +50,6 @@ def reading(path: Path) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        if "CIFTI-2" in str(error):
-            raise InputError(
-                f"{path} is CIFTI-1. Convert it with `wb_command -file-convert -cifti-version-convert`."
-            ) from None
         raise InputError(
             f"{path} is truncated or damaged ({error}). Copy or download it again."
         ) from None
@@ -102,15 +99,46 @@ def _stored_blocks(path: Path, stored: Any, row_length: int) -> Iterator[FloatAr
         file.read(1)  # reaching the end verifies a compressed file's checksum
 
 
+def _open_cifti(path: Path, header: nibabel.Nifti2Header) -> Image:
+    """nibabel's own objects for this XML take three times as long as reading a whole run."""
+    xml = ElementTree.fromstring(
+        next(e.content for e in header.extensions if e.get_code() == 32).rstrip(b"\0")
+    )
+    if xml.attrib["Version"].startswith("1"):
+        raise InputError(
+            f"{path} is CIFTI-1. Convert it with `wb_command -file-convert -cifti-version-convert`."
+        )
+    maps = {
+        axis: own
+        for own in xml.iter("MatrixIndicesMap")
+        for axis in own.attrib["AppliesToMatrixDimension"].split(",")
+    }
+    stored, clock = ArrayProxy(path, header), maps["0"].attrib
+    space = Space.of_cifti(maps["1"])
+    if stored.shape[5:] != (len(space),):
+        raise InputError(f"{path} is not dense CIFTI. Give a dtseries, dscalar or dlabel file.")
+    tr = (
+        float(clock["SeriesStep"]) * 10.0 ** int(clock["SeriesExponent"])
+        if clock.get("SeriesUnit") == "SECOND"
+        else None
+    )
+    return Image(
+        str(path),
+        space,
+        partial(_stored_blocks, path, stored, stored.shape[4]),
+        by_column=True,
+        tr=tr,
+    )
+
+
 def _open_nifti(path: Path) -> Image:
+    with reading(path), _open(path) as file:
+        if nibabel.Nifti2Header.may_contain_header(file.read(540)):
+            file.seek(0)
+            header = nibabel.Nifti2Header.from_fileobj(file, check=False)
+            if 32 in header.extensions.get_codes():  # the extension that holds CIFTI's XML
+                return _open_cifti(path, header)
     image = load(path)
-    if isinstance(image, nibabel.Cifti2Image):
-        rows, columns = (image.header.get_index_map(axis) for axis in (0, 1))
-        if columns.indices_map_to_data_type != "CIFTI_INDEX_TYPE_BRAIN_MODELS":
-            raise InputError(f"{path} is not dense CIFTI. Give a dtseries, dscalar or dlabel file.")
-        tr = rows.series_step * 10.0**rows.series_exponent if rows.series_unit == "SECOND" else None
-        blocks = partial(_stored_blocks, path, image.dataobj, image.shape[0])
-        return Image(str(path), Space.of_cifti(columns), blocks, by_column=True, tr=tr)
     if image.ndim not in (3, 4) or image.get_data_dtype().kind not in "iuf":
         raise InputError(
             f"{path} has the shape {image.shape}; expected 3 or 4 dimensions of real numbers."
