@@ -11,6 +11,7 @@ demo: .venv/base.installed  ## Run the benchmark on simulated data
 
 test: .venv/dev.installed  ## Run the tests and the examples in the source notebooks
 	$(BIN)/nbdev-test --path nbs/api --n-workers 2
+	$(BIN)/nbdev-test --path nbs/index.ipynb
 	$(BIN)/pytest
 
 lab: .venv/lab.installed  ## Open the notebooks in JupyterLab

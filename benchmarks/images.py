@@ -77,7 +77,8 @@ def compare_nifti():
             ((ours, values), peak), ((theirs, expected), their_peak) = (
                 isolated(f, path) for f in (extract_ours, extract_nilearn)
             )
-            notes = f"{peak:.2f} against {their_peak:.1f} GiB; values differ by {np.abs(values / expected - 1).max():.0e}"
+            gap = np.abs(values / expected - 1).max()
+            notes = f"{peak:.2f} against {their_peak:.1f} GiB; values differ by {gap:.0e}"
             yield Comparison(
                 f"1,000 parcels from {frames} gzipped 2 mm volumes",
                 ours,
@@ -103,7 +104,8 @@ def compare_cifti():
         (ours, tokens), (theirs, expected) = (
             timed(f, path, repeats=3) for f in (tokenizer.encode_file, plain)
         )
-    notes = f"the peer in float32, without finding dead vertices; values differ by {np.abs(tokens.values - expected).max():.0e}"
+    gap = np.abs(tokens.values - expected).max()
+    notes = f"the peer in float32, without finding dead vertices; values differ by {gap:.0e}"
     yield Comparison(
         "1,792 tokens from a 900 x 91,282 dtseries", ours, "nibabel and NumPy", theirs, 2, notes
     )

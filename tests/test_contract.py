@@ -54,6 +54,10 @@ def test_a_saved_model_scores_the_same(model, result, tmp_path):
     ]
 
 
+def test_a_saved_models_arrays_are_as_readable_as_its_description(saved):
+    assert len({path.stat().st_mode for path in saved.iterdir()}) == 1
+
+
 def test_test_data_do_not_touch_the_fit(model):
     rng, tested = np.random.default_rng(1), make_splits(STUDY)[0].test
     other = [r.updated(bold=rng.normal(7, 30, r.bold.shape)) if r in tested else r for r in STUDY]

@@ -158,6 +158,13 @@ def test_scaling_matches_scikit_learn_on_training_data_with_each_film_once():
     np.testing.assert_allclose(scaled.features(), features.transform(test.features()), atol=1e-5)
 
 
+def test_a_region_that_varies_only_in_frames_censored_later_scales_to_zero():
+    bold = NOISE.copy()
+    bold[1:, 0] = 5
+    recording = Recording(bold, tr=1, subject="a").updated(censored=np.arange(40) == 0)
+    assert not Scaling.fit([recording]).apply([recording])[0].load()[:, 0].any()
+
+
 def test_what_is_missing_or_unshown_stays_out_of_the_statistics_and_becomes_zero():
     audio = np.vstack([NOISE[:30, :1] + 5, np.full((10, 1), 1e6)])
     film = Stimulus.from_modalities("film", {"video": NOISE[:20] + 9, "audio": audio})

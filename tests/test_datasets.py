@@ -408,7 +408,7 @@ def test_song_downloads_once_and_checks_what_it_gets(song_server, tmp_path, real
         atol=1e-3,
     )
     assert benchmarked(study).scores.table().loc["rr-ar", "1"] > 0.3  # one training subject
-    with pytest.raises(InputError, match="Cannot download .*sub-004"):
+    with pytest.raises(InputError, match=r"Cannot download .*sub-004"):
         fetch([4])
     monkeypatch.setenv(
         "BRAINNB_SONG_URL", f"http://127.0.0.1:{song_server.server_port}/nothing-here"

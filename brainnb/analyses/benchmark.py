@@ -9,7 +9,7 @@ __all__ = ['Benchmark']
 import inspect
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -19,7 +19,7 @@ import numpy as np
 from .result import BenchmarkResult
 from ..core.devices import find_device, free_memory
 from ..core.errors import Findings, InputError, some
-from ..core.resources import process_rank, require_memory
+from ..core.resources import process_rank, progress, require_memory
 from ..data.recording import Recording
 from ..data.scaling import Scaling
 from ..data.splits import Split, make_splits
@@ -34,12 +34,24 @@ from brainnb.evaluate.refresh import (
     sorted_intervals,
 )
 from ..evaluate.rollout import BATCH_VALUES
-from ..evaluate.scores import Scores, score
+from ..evaluate.scores import score
 from ..predictors.fitted import FittedModel, covered, model_folder
 from ..predictors.lag import lag_memory, lag_scores
 from ..predictors.registry import DEFAULT_MODELS, build, find_model, takes_seed
 
 # %% ../../nbs/api/analyses/benchmark.ipynb #4d872fab
+_MODEL_OPTIONS = (
+    "context",
+    "rollout",
+    "penalty",
+    "size",
+    "epochs",
+    "patience",
+    "checkpoints",
+    "device",
+)
+
+
 @dataclass(repr=False)
 class Benchmark:
     """A comparison of models on one study.
@@ -133,17 +145,7 @@ class Benchmark:
             recording.with_lag(self.lag)
 
     def _build(self, name: str, seed: int) -> Predictor:
-        keys = (
-            "context",
-            "rollout",
-            "penalty",
-            "size",
-            "epochs",
-            "patience",
-            "checkpoints",
-            "device",
-        )
-        shared = {key: getattr(self, key) for key in keys}
+        shared = {key: getattr(self, key) for key in _MODEL_OPTIONS}
         return build(
             self._constructors[name], seed=seed, networks=self.study.regions.networks, **shared
         )
@@ -172,6 +174,8 @@ class Benchmark:
         if device.type != "cpu":
             require_memory(fitting, f"On {device}, {largest}", way_out, free_memory(device))
             fitting = 0
+        # One fold's test runs are still held while the next fold is scaled.
+        data += 4 * regions * max(sum(r.n_frames for r in split.test) for split in self.splits)
         total = data + max(
             fitting + scoring // 4, scoring, lag_memory(train) * (self.lag == "auto")
         )
@@ -184,11 +188,31 @@ class Benchmark:
         if save_to and Path(save_to).exists() and any(Path(save_to).iterdir()):
             raise InputError(f"{save_to} is not empty. Name a new folder for the models.")
         result = BenchmarkResult(self.study, notes=list(self.study.notes))
-        parts = [
-            part
-            for fold in range(len(self.splits))
-            for part in self._run_fold(fold, result, save_to)
+        jobs = [
+            (name, seed)
+            for name, own in self._constructors.items()
+            for seed in (self.seeds if takes_seed(own) else [0])
         ]
+        fits = (
+            fit for fold in range(len(self.splits)) for fit in self._fit_fold(fold, jobs, result)
+        )
+        parts = []
+        for model, fold, seed, test in progress(fits, "Fits", len(self.splits) * len(jobs)):
+            if test:
+                parts.append(
+                    score(
+                        model.predictor,
+                        test,
+                        self.refresh,
+                        self.context,
+                        model.regions,
+                        model.name,
+                        seed,
+                        fold,
+                    )
+                )
+                if save_to and model.can_save:
+                    model.save(Path(save_to, model_folder(model.name, fold, seed)))
         result.conclude(parts, self.splits)
         return result
 
@@ -208,11 +232,11 @@ class Benchmark:
             )
         return {"lag": 0, "lag_scores": explained.tolist()}
 
-    def _run_fold(
-        self, fold: int, result: BenchmarkResult, save_to: str | os.PathLike[str] | None
-    ) -> list[Scores]:
-        split, regions, parts = self.splits[fold], self.study.regions, []
-        tokens = self.study.tokenizer.digest() if self.study.tokenizer else None
+    def _fit_fold(
+        self, fold: int, jobs: Sequence[tuple[str, int]], result: BenchmarkResult
+    ) -> Iterator[tuple[FittedModel, int, int, list[Recording]]]:
+        """Each fitted model, its fold and seed, and the scaled test recordings that it covers."""
+        split, study = self.splits[fold], self.study
         scaling = Scaling.fit(split.train, bool(self.zscore_runs))
         if untrained := modalities_of(self.study).keys() - scaling.modalities.keys():
             result.notes.append(
@@ -222,29 +246,14 @@ class Benchmark:
         result.folds.append(timing := self._settle_lag(scaled[: len(split.train)], result.notes))
         lagged = iter(recording.updated(lag=timing["lag"]) for recording in scaled)
         data = Split(*([next(lagged) for _ in part] for part in vars(split).values()))
-        for name, constructor in self._constructors.items():
-            for seed in self.seeds if takes_seed(constructor) else [0]:
-                started, predictor = time.perf_counter(), self._build(name, seed)
-                predictor.fit(list(data.train), list(data.validation))
-                model = FittedModel(
-                    name,
-                    predictor,
-                    scaling,
-                    timing["lag"],
-                    self.context,
-                    self.study.tr,
-                    regions,
-                    tokens,
-                )
-                result.add_fit(model, fold, seed, time.perf_counter() - started)
-                if not (test := covered(predictor, data.test)):
-                    continue
-                parts.append(
-                    score(predictor, test, self.refresh, self.context, regions, name, seed, fold)
-                )
-                if save_to and model.can_save:
-                    model.save(Path(save_to, model_folder(name, fold, seed)))
-        return parts
+        tokens = study.tokenizer.digest() if study.tokenizer else None
+        preparation = scaling, timing["lag"], self.context, study.tr, study.regions, tokens
+        for name, seed in jobs:
+            started, predictor = time.perf_counter(), self._build(name, seed)
+            predictor.fit(list(data.train), list(data.validation))
+            model = FittedModel(name, predictor, *preparation)
+            result.add_fit(model, fold, seed, time.perf_counter() - started)
+            yield model, fold, seed, covered(predictor, data.test)
 
     def __repr__(self) -> str:
         folds = f"{len(self.splits)} fold{'s' * (len(self.splits) > 1)}"

@@ -87,6 +87,10 @@ class BenchmarkResult:
                     f"{name} failed: it predicted NaN or infinity for {some(failed.subject.unique())} "
                     f"at refresh {some(failed.refresh.unique(), 14)}, and has no score there."
                 )
+        if 0 < (blank := sum(not r.n_features for split in splits for r in split.test)) < tested:
+            self.notes.append(
+                f"{blank} of the {tested} test runs have no features, and count in the means all the same."
+            )
         if any(fold["test_subjects_seen"] for fold in self.folds):
             self.notes.append(
                 "Test subjects were also trained on: these scores are for new stimuli, not new people."

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['write_bundle', 'read_bundle']
 
-# %% ../../nbs/api/core/bundles.ipynb #97344c23
+# %% ../../nbs/api/core/bundles.ipynb #9694d566
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,6 +32,8 @@ def write_bundle(path: Path, description: dict[str, Any], arrays: Mapping[str, A
         save_file(
             {name: np.ascontiguousarray(array) for name, array in arrays.items()}, scratch / _ARRAYS
         )
+        # Safetensors lets only the owner read.
+        shutil.copymode(scratch / path.name, scratch / _ARRAYS)
 
 
 @contextmanager

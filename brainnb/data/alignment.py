@@ -44,10 +44,8 @@ def event_interpolation(
     times: FloatArray, events: Sequence[tuple[float, float, FloatArray]], rate: float
 ) -> tuple[FloatArray, BoolArray]:
     """Features at `times`, and where there are any, from each event's onset, duration and features."""
-    values, present = (
-        np.zeros((len(times), events[0][2].shape[1]), np.float32),
-        np.zeros(len(times), bool),
-    )
+    values = np.zeros((len(times), events[0][2].shape[1]), np.float32)
+    present = np.zeros(len(times), bool)
     for onset, duration, features in events:
         during = (times >= onset) & (times < onset + duration)
         position = np.minimum((times[during] - onset) * rate, len(features) - 1)

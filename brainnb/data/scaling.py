@@ -98,9 +98,11 @@ class Scaling:
 
     def _scale_bold(self, recording: Recording) -> FloatArray:
         bold = recording.load()
-        own = self.zscore_runs
-        mean, sd = _run_moments(recording, bold) if own else (self.bold_mean, self.bold_sd)
-        scaled = ((bold - mean) / np.where(recording.dead, np.inf, sd)).astype(np.float32)
+        mean, sd, flat = self.bold_mean, self.bold_sd, recording.dead
+        if self.zscore_runs:
+            mean, sd = _run_moments(recording, bold)
+            flat = flat | is_constant(mean, sd)  # it may have varied only in frames that are gone
+        scaled = ((bold - mean) / np.where(flat, np.inf, sd)).astype(np.float32)
         scaled[recording.censored] = 0
         return read_only(scaled)
 

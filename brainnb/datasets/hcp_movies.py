@@ -84,11 +84,9 @@ def read_timing(path: Path) -> Clips:
         {"clip_name": "clip", "start_tr": "start", "stop_tr": "end"},
     ):
         with findings.at(f"{path}, line {row.line}"):
-            run, start, end = (
-                row.cells["run"].upper().removeprefix("TFMRI_"),
-                row.number("start"),
-                row.number("end"),
-            )
+            run = row.cells["run"].upper().removeprefix("TFMRI_")
+            start = row.number("start")
+            end = row.number("end")
             if (
                 run not in clips
                 or start is None

@@ -150,11 +150,9 @@ def _recording(
         )
     if placed is None or len(findings.faults) > faults_before:
         return None
-    dead, shape, labels = (
-        np.ones(len(regions), bool),
-        (kept, len(regions)),
-        np.array(regions.labels),
-    )
+    dead = np.ones(len(regions), bool)
+    shape = (kept, len(regions))
+    labels = np.array(regions.labels)
     dead[placed] = scan.dead
     with report.about(entry) as notes:
         if dead.any():
@@ -222,9 +220,8 @@ def load_entries(
     """
     files = {s.path for entry in entries for s in (entry.bold, *entry.features.values()) if s}
     arrays = [file for file in files if file.suffix == ".npy" and file.is_file()]
-    if (
-        not reading.tokenizer
-    ):  # their size on disk, seen at once, is a floor on what a job will hold
+    # Their size on disk, seen at once, is a floor on what a job will hold.
+    if not reading.tokenizer:
         require_memory(
             sum(file.stat().st_size for file in arrays) / 2,
             "Holding this study's arrays",
@@ -234,10 +231,8 @@ def load_entries(
     entries = [replace(entry, stimulus_name=features.name_of(entry)) for entry in entries]
     findings.faults += split_faults(entries)
     scanned = _scan_all(entries, reading, report)
-    scans, table = (
-        [scan for _, scan in scanned],
-        reading.tokenizer.regions if reading.tokenizer else reading.regions,
-    )
+    scans = [scan for _, scan in scanned]
+    table = reading.tokenizer.regions if reading.tokenizer else reading.regions
     transposed = table is None and scans and _looks_transposed(scans)
     columns = ColumnMap(
         table, [s.header for s in scans], [s.shape[0 if transposed else 1] for s in scans]

@@ -23,7 +23,7 @@ from ..data.confounds import nuisance_basis, read_confounds
 from ..data.manifest import Source
 from ..data.regions import Regions
 from ..data.series import TEXT_SUFFIXES, Series, read_series
-from ..space.images import is_image, with_other_hemisphere
+from ..space.images import hemisphere, is_image, with_other_hemisphere
 from ..space.tokenizer import Tokenizer
 
 # %% ../../nbs/api/datasets/reading.ipynb #8ee94f69
@@ -93,7 +93,11 @@ class Reading:
     def _averaged(self, tokenizer: Tokenizer, source: Source) -> Path:
         """A cached array whose first two rows are the header's TR and each token's coverage."""
         files = with_other_hemisphere([source.path])
-        key = " ".join([self._tokens_key, source.key, *sorted(map(self.checksum, files))])
+        # A GIFTI file's name may be all that says which hemisphere it is.
+        contents = sorted(
+            f"{'.gii' in f.name.lower() and hemisphere(f)} {self.checksum(f)}" for f in files
+        )
+        key = " ".join([self._tokens_key, source.key, *contents])
         cached = self.cache / "series" / f"{hashlib.sha256(key.encode()).hexdigest()}.npy"
         if not cached.exists():
             dense = None if is_image(source.path) else read_series(source.path, source.key).values

@@ -90,10 +90,8 @@ class Solver:
         """Blocks of X and S such that X'X and X'S are the features' covariance with themselves
         and with the windows. There is a row for each distinct stimulus row, and one for none."""
         design = self.design
-        remaining, remainder = (
-            design.zeros(1) + design.n_rows,
-            design.zeros(1, len(self.window_mean)),
-        )
+        remaining = design.zeros(1) + design.n_rows
+        remainder = design.zeros(1, len(self.window_mean))
         with progress(None, "Summing features", design.n_unique) as bar:
             for features, counts, sums in design.unique_rows():
                 sums.addr_(counts, self.window_mean, alpha=-1)
@@ -191,10 +189,8 @@ class DualSolver(Solver):
     def __init__(self, design: Design) -> None:
         super().__init__(design)
         history, rows = design.n_history, design.n_rows
-        self._rows, self._targets = (
-            design.zeros(rows, history + design.n_features),
-            design.zeros(rows, design.n_regions),
-        )
+        self._rows = design.zeros(rows, history + design.n_features)
+        self._targets = design.zeros(rows, design.n_regions)
         stop = 0
         for span in design.spans:
             own, recording = slice(stop, stop := stop + span.stop - span.start), span.recording
@@ -219,12 +215,10 @@ class DualSolver(Solver):
 # %% ../../nbs/api/linear/solvers.ipynb #d4bb0459
 def choose_solver(design: Design) -> tuple[type[Solver], int]:
     """The cheapest solver for a design, and the bytes that it needs at its peak."""
-    rows, history, features, unique = (
-        design.n_rows,
-        design.n_history,
-        design.n_features,
-        design.n_unique,
-    )
+    rows = design.n_rows
+    history = design.n_history
+    features = design.n_features
+    unique = design.n_unique
     columns, window = history + features, history + design.n_regions
     # Weights in several stages, and the batches that stream through.
     working = 5 * columns * design.n_regions + 3 * min(BATCH_VALUES, 2 * rows * design.n_regions)

@@ -7,6 +7,7 @@ __all__ = ['BrainVista']
 
 # %% ../../nbs/api/networks/brainvista.ipynb #507f3856
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -58,10 +59,8 @@ class _Mixer(nn.Module):
         super().__init__()
         member = np.repeat(np.eye(len(slices), dtype=np.float32), slices, axis=1)
         self.register_buffer("member", torch.tensor(member), persistent=False)
-        self.lift, self.bias = (
-            nn.Linear(sum(slices), width, bias=False),
-            nn.Parameter(torch.zeros(len(slices), width)),
-        )
+        self.lift = nn.Linear(sum(slices), width, bias=False)
+        self.bias = nn.Parameter(torch.zeros(len(slices), width))
         self.attention, self.norm = Attention(width, heads=4), nn.LayerNorm(width)
         self.lower = nn.Linear(width, sum(slices))
 
@@ -115,44 +114,19 @@ class _Predictor(nn.Module):
         return torch.stack(predicted, dim=1)
 
 
+_tokenizer = partial(Stage, "tokenizer", clip=0.5, decay_vectors=False)
+_forecast = partial(
+    Stage, "forecast", clip=0.5, decay_vectors=False, schedule="cosine", warmup=0.05
+)
+
+
 class BrainVista(Network):
     CANDIDATES: ClassVar = {
-        "paper": [
-            [
-                Stage("tokenizer", 2e-5, batch=32, epochs=50, clip=0.5, decay_vectors=False),
-                Stage(
-                    "forecast",
-                    2e-4,
-                    batch=32,
-                    epochs=40,
-                    clip=0.5,
-                    decay_vectors=False,
-                    schedule="cosine",
-                    warmup=0.05,
-                ),
-            ]
-        ],
+        "paper": [[_tokenizer(2e-5, batch=32, epochs=50), _forecast(2e-4, batch=32, epochs=40)]],
         "small": [
             [
-                Stage(
-                    "tokenizer",
-                    1e-2,
-                    batch=16,
-                    updates=1500,
-                    clip=0.5,
-                    decay_vectors=False,
-                    schedule="cosine",
-                ),
-                Stage(
-                    "forecast",
-                    3e-3,
-                    batch=32,
-                    updates=450,
-                    clip=0.5,
-                    decay_vectors=False,
-                    schedule="cosine",
-                    warmup=0.05,
-                ),
+                _tokenizer(1e-2, batch=16, updates=1500, schedule="cosine"),
+                _forecast(3e-3, batch=32, updates=450),
             ]
         ],
     }

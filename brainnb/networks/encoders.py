@@ -7,7 +7,7 @@ __all__ = ['Tribe', 'Mirage']
 
 # %% ../../nbs/api/networks/encoders.ipynb #fd414dbe
 import math
-from typing import ClassVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -36,14 +36,10 @@ class _ScaleNorm(nn.Module):
 class _Block(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.norms, self.skips = (
-            nn.ModuleList([_ScaleNorm(), _ScaleNorm()]),
-            nn.Parameter(torch.ones(2, width)),
-        )
-        self.attention, self.feed_forward = (
-            Attention(width, heads, bias=False, rotary=True),
-            feed_forward(width),
-        )
+        self.norms = nn.ModuleList([_ScaleNorm(), _ScaleNorm()])
+        self.skips = nn.Parameter(torch.ones(2, width))
+        self.attention = Attention(width, heads, bias=False, rotary=True)
+        self.feed_forward = feed_forward(width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         normed = self.norms[0](x)
@@ -58,10 +54,8 @@ class _Trunk(nn.Module):
             raise InputError(
                 f"tribe and mirage take up to {_POSITIONS} frames of C + K, and {width} modalities."
             )
-        self.context, self.positions = (
-            shape.context,
-            nn.Parameter(0.02 * torch.randn(_POSITIONS, width)),
-        )
+        self.context = shape.context
+        self.positions = nn.Parameter(0.02 * torch.randn(_POSITIONS, width))
         self.blocks = nn.Sequential(*(_Block(width, heads) for _ in range(blocks)), _ScaleNorm())
 
     def forward(self, modalities: list[torch.Tensor], kept: torch.Tensor | None) -> torch.Tensor:
@@ -71,36 +65,17 @@ class _Trunk(nn.Module):
         x = torch.cat(modalities, dim=-1)
         return self.blocks(x + self.positions[: x.shape[1]])[:, self.context :]
 
-# %% ../../nbs/api/networks/encoders.ipynb #94273920
-class Tribe(Network):
-    CANDIDATES: ClassVar = {
-        "paper": [
-            [
-                Stage(
-                    "forecast",
-                    1e-4,
-                    batch=8,
-                    epochs=15,
-                    weight_decay=0,
-                    schedule="one-cycle",
-                    warmup=0.1,
-                )
-            ]
-        ],
-        "small": [
-            [
-                Stage(
-                    "forecast",
-                    3e-3,
-                    batch=16,
-                    updates=1500,
-                    weight_decay=0,
-                    schedule="one-cycle",
-                    warmup=0.1,
-                )
-            ]
-        ],
+# %% ../../nbs/api/networks/encoders.ipynb #d6c29ebe
+def _recipes(paper_batch: int, **own: Any) -> dict[str, list[list[Stage]]]:
+    own |= {"name": "forecast", "schedule": "one-cycle", "warmup": 0.1}
+    return {
+        "paper": [[Stage(rate=1e-4, batch=paper_batch, epochs=15, **own)]],
+        "small": [[Stage(rate=3e-3, batch=16, updates=1500, **own)]],
     }
+
+
+class Tribe(Network):
+    CANDIDATES = _recipes(paper_batch=8, weight_decay=0)
     uses_history = False
 
     def __init__(self, shape: Shape, size: str) -> None:
@@ -109,10 +84,8 @@ class Tribe(Network):
         self.trunk = _Trunk(shape, width, blocks, heads)
         self.slots = split_evenly(width, len(shape.modalities))
         maps = [nn.Linear(d, slot) for d, slot in zip(shape.modalities, self.slots, strict=True)]
-        self.project, self.low_rank = (
-            Modalitywise(shape.modalities, maps),
-            nn.Linear(width, rank, bias=False),
-        )
+        self.project = Modalitywise(shape.modalities, maps)
+        self.low_rank = nn.Linear(width, rank, bias=False)
         self.weights = nn.Parameter(torch.randn(shape.subjects + 1, rank * shape.regions) / rank)
         self.biases = nn.Parameter(torch.zeros(shape.subjects + 1, shape.regions))
         self.activations = (
@@ -154,34 +127,7 @@ class _LayerPooling(nn.Module):
 
 
 class Mirage(Network):
-    CANDIDATES: ClassVar = {
-        "paper": [
-            [
-                Stage(
-                    "forecast",
-                    1e-4,
-                    batch=16,
-                    epochs=15,
-                    clip=1.0,
-                    schedule="one-cycle",
-                    warmup=0.1,
-                )
-            ]
-        ],
-        "small": [
-            [
-                Stage(
-                    "forecast",
-                    3e-3,
-                    batch=16,
-                    updates=1500,
-                    clip=1.0,
-                    schedule="one-cycle",
-                    warmup=0.1,
-                )
-            ]
-        ],
-    }
+    CANDIDATES = _recipes(paper_batch=16, clip=1.0)
     uses_history = False
 
     def __init__(self, shape: Shape, size: str) -> None:

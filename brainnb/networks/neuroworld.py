@@ -7,6 +7,7 @@ __all__ = ['NeuroWorld']
 
 # %% ../../nbs/api/networks/neuroworld.ipynb #6af86c1f
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -47,38 +48,21 @@ class _Block(nn.Module):
         return x + self.dropout(self.feed_forward(normed))
 
 # %% ../../nbs/api/networks/neuroworld.ipynb #cd7c66f0
+_stage = partial(Stage, clip=0.5, schedule="cosine")
+
+
 class NeuroWorld(Network):
     CANDIDATES: ClassVar = {
         "paper": [
             [
-                Stage(
-                    "dynamics", 2e-4, batch=16, epochs=50, clip=0.5, schedule="cosine", warmup=100
-                ),
-                Stage(
-                    "forecast", 1e-3, batch=16, epochs=200, clip=0.5, schedule="cosine", warmup=500
-                ),
+                _stage("dynamics", 2e-4, batch=16, epochs=50, warmup=100),
+                _stage("forecast", 1e-3, batch=16, epochs=200, warmup=500),
             ]
         ],
         "small": [
             [
-                Stage(
-                    "dynamics",
-                    2e-3,
-                    batch=16,
-                    updates=900,
-                    clip=0.5,
-                    schedule="cosine",
-                    warmup=0.05,
-                ),
-                Stage(
-                    "forecast",
-                    1e-2,
-                    batch=64,
-                    updates=150,
-                    clip=0.5,
-                    schedule="cosine",
-                    warmup=0.05,
-                ),
+                _stage("dynamics", 2e-3, batch=16, updates=900, warmup=0.05),
+                _stage("forecast", 1e-2, batch=64, updates=150, warmup=0.05),
             ]
         ],
     }

@@ -37,13 +37,14 @@ class Unrolled:
 
     def __init__(self, weight: torch.Tensor, offsets: torch.Tensor) -> None:
         self._inputs: list[torch.Tensor] = []
-        self._weight = weight.detach().to(offsets.dtype).T
+        self._weight = weight.detach().to(offsets.dtype)
         self._offsets = iter(_WeightGradient.apply(offsets, weight, self._inputs).unbind())
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         if torch.is_grad_enabled():
             self._inputs.append(x.detach())
-        return torch.addmm(next(self._offsets), x, self._weight)
+        # With a small batch, the product is a third faster when the weight comes first.
+        return torch.addmm(next(self._offsets).T, self._weight, x.T).T
 
 # %% ../../nbs/api/networks/recurrent.ipynb #673f2208
 def _small_recipe(rate: float) -> list[Stage]:
@@ -93,11 +94,9 @@ class _Recurrent(Network):
     def forward(self, history: torch.Tensor, features: Features) -> torch.Tensor:
         context = history.shape[1]
         drive = features.map(self.stimulus, first=context).transpose(0, 1)
-        gates, cell, readout = (
-            Unrolled(self.history.weight, drive),
-            self.cell(drive),
-            _unrolled(self.readout, drive),
-        )
+        gates = Unrolled(self.history.weight, drive)
+        cell = self.cell(drive)
+        readout = _unrolled(self.readout, drive)
         frames = list(history.to(drive.dtype).unbind(1))
         for _ in range(len(drive)):
             frames.append(readout(cell(gates(torch.cat(frames[-context:], dim=1)))))
@@ -131,10 +130,8 @@ class GRU(_Recurrent):
         return 3 * width * (inputs + width + 2)
 
     def cell(self, drive: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
-        recurrence, state = (
-            _unrolled(self.recurrence, drive),
-            drive.new_zeros(drive.shape[1], self.width),
-        )
+        recurrence = _unrolled(self.recurrence, drive)
+        state = drive.new_zeros(drive.shape[1], self.width)
 
         def step(inputs: torch.Tensor) -> torch.Tensor:
             nonlocal state

@@ -87,12 +87,10 @@ class WindowSampler:
         device: torch.device,
         zeroed: bool = False,
     ) -> None:
-        self.recordings, self.context, self.device, self.zeroed = (
-            recordings,
-            context,
-            device,
-            zeroed,
-        )
+        self.recordings = recordings
+        self.context = context
+        self.device = device
+        self.zeroed = zeroed
         self._targets = [recording.targets(context) for recording in recordings]
         self.rollout = min(rollout, max(int(t[-1] - t[0]) + 1 for t in self._targets if len(t)))
         self._is_target = [

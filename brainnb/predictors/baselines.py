@@ -61,11 +61,9 @@ class ParcelAR(Penalised):
     def prepare(self, train: Sequence[Recording]) -> tuple[FloatArray, FloatArray]:
         """Each region's mean and covariance of its windows, over the runs in which it is alive."""
         size, regions = self.context + 1, train[0].n_regions
-        count, sums, products = (
-            np.zeros((regions, 1)),
-            np.zeros((regions, size)),
-            np.zeros((regions, size, size)),
-        )
+        count = np.zeros((regions, 1))
+        sums = np.zeros((regions, size))
+        products = np.zeros((regions, size, size))
         for span in spans_of(train, self.context):
             series = span.recording.load()[span.start - self.context : span.stop].T.astype(
                 np.float64, order="C"

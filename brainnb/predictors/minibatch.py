@@ -25,10 +25,8 @@ class _Objective:
     def __init__(self, design: Design, penalty: float) -> None:
         solver = GramSolver(design)
         self.gram, self.cross, self.penalty = solver.gram(), solver.cross(), penalty
-        self.mean, self.target_mean = (
-            torch.cat([solver.history_mean, solver.feature_mean]),
-            solver.target_mean,
-        )
+        self.mean = torch.cat([solver.history_mean, solver.feature_mean])
+        self.target_mean = solver.target_mean
         targets = (design.tensor(design.frames(span)[design.lags :]) for span in design.spans)
         self.variance = (
             sum(float((y - self.target_mean).square().sum()) for y in targets) / design.n_rows
@@ -122,10 +120,8 @@ class _Rows:
         first_frame = np.cumsum([0, *(recording.n_frames for recording in train)])
         self.first_rows = first_frame[self.owners] + np.concatenate(targets) - context
         bold = np.concatenate([recording.load() for recording in train], dtype=np.float32)
-        self.windows, self.regions = (
-            windows(torch.from_numpy(bold).to(device), context + 1),
-            bold.shape[1],
-        )
+        self.windows = windows(torch.from_numpy(bold).to(device), context + 1)
+        self.regions = bold.shape[1]
 
     def shuffled(self, rng: np.random.Generator) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         for rows in np.split(

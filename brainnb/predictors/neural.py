@@ -139,11 +139,9 @@ class Neural:
             )
         self.architecture, self.uses_stimulus, self.seed = architecture, stimulus, seed
         self.context, self.rollout, self.epochs, self.patience = context, rollout, epochs, patience
-        self.networks, self.checkpoints, self.device = (
-            list(networks),
-            checkpoints,
-            find_device(device),
-        )
+        self.networks = list(networks)
+        self.checkpoints = checkpoints
+        self.device = find_device(device)
         self.size = size if size != "auto" else "paper" if self.device.type == "cuda" else "small"
         self._kind = ARCHITECTURES[architecture]
         self.uses_history = self._kind.uses_history
@@ -184,29 +182,20 @@ class Neural:
             for own in recipes
         ]
         settings = self.settings(), candidates, len(train), self.device.type
-        key = self.checkpoints and _fingerprint(settings, [*train, *validation])
+        key = _fingerprint(settings, [*train, *validation]) if self.checkpoints else ""
         logs: list[list[Log]] = []
         for number, stages in enumerate(candidates):
-            with reproducible(self.device, self.seed):
-                self.network = self._kind(shape, self.size).to(self.device)
-            logs.append([])
-            for stage in stages:
-                path = (
-                    self.checkpoints
-                    and self.checkpoints / f"{key}-{number}-{stage.name}.safetensors"
-                )
-                task, label = (
-                    self._task(stage, *samplers[stage.name]),
-                    f"{self.architecture} {number + 1}/{len(candidates)}",
-                )
-                logs[-1].append(train_stage(self.network, task, stage, self.seed, path, label))
+            self.network = self._new_network(shape)
+            label = f"{self.architecture} {number + 1}/{len(candidates)}"
+            logs.append(
+                [self._train(s, samplers[s.name], f"{key}-{number}", label) for s in stages]
+            )
             errors = [log[-1].best if all(own.epochs for own in log) else math.inf for log in logs]
             if (chosen := int(np.argmin(errors))) == number:
                 best = self.network
         self.network = best
-        if math.isinf(
-            errors[chosen]
-        ):  # untrained weights must not be scored as if they were trained
+        # Untrained weights must not be scored as if they were trained.
+        if math.isinf(errors[chosen]):
             for parameter in self.network.parameters():
                 parameter.fill_(math.nan)
         self.details = {
@@ -217,44 +206,45 @@ class Neural:
         self.details |= {"shape": asdict(shape), "numerics": numerics(self.device)}
         return self
 
+    def _new_network(self, shape: Shape) -> Network:
+        with reproducible(self.device, self.seed):
+            return self._kind(shape, self.size).to(self.device)
+
     def _sampler(self, recordings: Sequence[Recording], stage: Stage) -> WindowSampler:
         rollout = min(stage.rollout or self.rollout, self.rollout)
         return WindowSampler(recordings, self.context, rollout, self.device, not self.uses_stimulus)
 
-    def _task(self, stage: Stage, train: WindowSampler, validation: WindowSampler) -> Task:
-        def forecast_error() -> float:
-            rank, processes = process_rank()
-            sums = squared_error(
-                self, validation.recordings[rank::processes], self.rollout, self.context
-            )
-            error, count = total(
-                torch.tensor(sums, dtype=torch.float64, device=self.device)
-            ).tolist()
-            return error / count
+    def _forecast_error(self, stage: Stage, validation: WindowSampler) -> float:
+        rank, processes = process_rank()
+        own = validation.recordings[rank::processes]
+        sums = squared_error(self, own, self.rollout, self.context)
+        error, count = total(torch.tensor(sums, dtype=torch.float64, device=self.device)).tolist()
+        return error / count
 
-        def own_loss() -> float:
-            windows, losses, weights = validation.partition(), [], []
-            for first in range(0, len(windows), stage.batch):
-                own = windows[first : first + stage.batch]
-                with (
-                    share_of(len(own)) as (positions, weighted),
-                    torch.no_grad(),
-                    autocast(self.device),
-                ):
-                    batch = validation.batch(own[positions], weighted)
-                    losses.append(self.network.loss(stage.name, batch).item())
-                    weights.append(total(batch.valid.sum()).item())
-            return float(np.average(losses, weights=weights))
+    @torch.no_grad()
+    def _stage_loss(self, stage: Stage, validation: WindowSampler) -> float:
+        """An earlier stage is validated by its own loss, on windows that cover every target."""
+        windows, losses, weights = validation.partition(), [], []
+        for first in range(0, len(windows), stage.batch):
+            own = windows[first : first + stage.batch]
+            with share_of(len(own)) as (positions, weighted), autocast(self.device):
+                batch = validation.batch(own[positions], weighted)
+                losses.append(self.network.loss(stage.name, batch).item())
+                weights.append(total(batch.valid.sum()).item())
+        return float(np.average(losses, weights=weights))
 
-        return Task(
-            trained=self.network.trained_in(stage.name),
+    def _train(self, stage: Stage, samplers: Sequence[WindowSampler], key: str, label: str) -> Log:
+        network, (train, validation) = self.network, samplers
+        measure = self._forecast_error if stage.name == "forecast" else self._stage_loss
+        task = Task(
+            trained=network.trained_in(stage.name),
             size=len(train),
             draw=lambda epoch: train.draw(self.seed, epoch),
-            loss=lambda windows, weighted: self.network.loss(
-                stage.name, train.batch(windows, weighted)
-            ),
-            validate=forecast_error if stage.name == "forecast" else own_loss,
+            loss=lambda windows, weighted: network.loss(stage.name, train.batch(windows, weighted)),
+            validate=lambda: measure(stage, validation),
         )
+        path = self.checkpoints and Path(self.checkpoints, f"{key}-{stage.name}.safetensors")
+        return train_stage(network, task, stage, self.seed, path, label)
 
     def covers(self, recording: Recording) -> bool:
         return self.uses_history or self._has_features
@@ -298,10 +288,6 @@ class Neural:
 
     def load_arrays(self, arrays: Mapping[str, FloatArray]) -> None:
         """Needs the `details` of the fit, which hold the network's shape."""
-        with reproducible(self.device, self.seed):
-            network = self._kind(Shape(**self.details["shape"]), self.size)
+        network = self._new_network(Shape(**self.details["shape"]))
         network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
-        self.network, self._has_features = (
-            network.requires_grad_(False).eval().to(self.device),
-            True,
-        )
+        self.network, self._has_features = network.requires_grad_(False).eval(), True

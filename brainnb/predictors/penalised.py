@@ -61,10 +61,8 @@ class Penalised:
                 variance=float(np.mean([r.load().var(axis=0).mean() for r in validation])),
             )
         else:
-            self._model, self.details = (
-                self.solve(prepared, self.penalty),
-                {"penalty": self.penalty},
-            )
+            self._model = self.solve(prepared, self.penalty)
+            self.details = {"penalty": self.penalty}
         self.details["parameters"] = sum(array.size for array in self.model.arrays.values())
         return self
 

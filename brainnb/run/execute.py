@@ -16,6 +16,7 @@ from typing import Any
 import papermill
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
+from nbclient.exceptions import DeadKernelError
 
 from ..core.errors import InputError
 from ..core.files import read_json, write_json
@@ -65,6 +66,10 @@ def _execute(notebook: Path, parameters: dict[str, Any], executed: Path) -> Any:
             store_widget_state=False,
             kernel_manager_class=_OwnKernel,
         )
+    except DeadKernelError:
+        raise RunFailed(
+            "The notebook's kernel was killed, most likely for lack of memory."
+        ) from None
     except papermill.PapermillExecutionError as error:
         if error.ename == InputError.__name__:
             raise InputError(error.evalue) from None

@@ -95,9 +95,8 @@ def _parameters(source: str) -> Iterator[Parameter]:
             comments = [
                 line.lstrip("# ") for line in lines[above : node.lineno - 1] if line.strip()
             ]
-            kind = eval(
-                ast.unparse(node.annotation), {"Literal": Literal}
-            )  # from our own notebooks
+            # From our own notebooks.
+            kind = eval(ast.unparse(node.annotation), {"Literal": Literal})
             yield Parameter(
                 ast.unparse(node.target), kind, ast.literal_eval(node.value), " ".join(comments)
             )

@@ -64,9 +64,8 @@ class Run:
         out = values.pop("out")
         self.parameters = SimpleNamespace(**values)
         self._folder = None
-        if staging := os.environ.get(
-            STAGING_VARIABLE
-        ):  # the command line publishes, after the report
+        # The command line publishes, after the report.
+        if staging := os.environ.get(STAGING_VARIABLE):
             self.staging = Path(staging)
         else:
             self._folder = RunFolder(

@@ -49,10 +49,8 @@ class DenseCohort:
                 "A dense cohort needs a tokenizer with positions (see `with_meshes`), and 60 frames."
             )
         self.tokenizer, self.frames, self.noise, self.seed = tokenizer, frames, noise, seed
-        rng, middles = (
-            np.random.default_rng(seed),
-            points[farthest_points(Euclidean(points), len(points), _BUMPS, 0)],
-        )
+        rng = np.random.default_rng(seed)
+        middles = points[farthest_points(Euclidean(points), len(points), _BUMPS, 0)]
         distances = np.linalg.norm(points - middles[:, None], axis=2)
         self.bumps = np.exp(-((distances / distances.min(axis=0).max()) ** 2)).astype(np.float32)
         self.film = Stimulus(

@@ -111,10 +111,8 @@ def read_atlas(*paths: str | os.PathLike[str], regions: Regions | None = None) -
     labels = np.where(values > 0, order[np.searchsorted(ids[order], values)], -1).astype(np.int32)
     if not space.meshes and not image.by_column:  # keep only the labelled voxels of a volume
         (grid,) = space.parts
-        space, labels = (
-            Space([Part(grid.structure, grid.indices[labels >= 0])], space.affine, space.shape),
-            labels[labels >= 0],
-        )
+        space = Space([Part(grid.structure, grid.indices[labels >= 0])], space.affine, space.shape)
+        labels = labels[labels >= 0]
     return Tokenizer(
         space, labels, regions, space.voxel_coordinates(), {"atlas": [file.name for file in files]}
     )

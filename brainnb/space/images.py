@@ -100,7 +100,7 @@ def _stored_blocks(path: Path, stored: Any, row_length: int) -> Iterator[FloatAr
 
 
 def _open_cifti(path: Path, header: nibabel.Nifti2Header) -> Image:
-    """nibabel's own objects for this XML take three times as long as reading a whole run."""
+    """nibabel's own objects for this XML take longer than reading a whole run."""
     xml = ElementTree.fromstring(
         next(e.content for e in header.extensions if e.get_code() == 32).rstrip(b"\0")
     )

@@ -93,10 +93,8 @@ class Tokenizer:
 
     def match(self, space: Space, name: str) -> tuple[IntArray, FloatArray]:
         """The token of each column of another space, and how many columns each should have there."""
-        to_own, grid = (
-            np.linalg.solve(self.space.affine, space.affine),
-            self.volume(self.labels, -1),
-        )
+        to_own = np.linalg.solve(self.space.affine, space.affine)
+        grid = self.volume(self.labels, -1)
         parts = [
             self._vertex_labels(p, name) if p.mesh_size else self._voxel_labels(p, to_own, grid)
             for p in space.parts
@@ -228,6 +226,10 @@ def locate(space: Space, meshes: Mapping[str, Mesh]) -> FloatArray:
 
 def load_tokenizer(folder: str | os.PathLike[str]) -> Tokenizer:
     """Open a saved tokenizer, or the one in the folder of a `tokenize` run."""
+    if not Path(folder).is_dir():
+        raise InputError(
+            f"{folder} is not a tokenizer's folder. A label file is given as an atlas."
+        )
     path = Path(folder, "tokenizer" if Path(folder, "tokenizer").is_dir() else "", "tokenizer.json")
     with read_bundle(path, FORMAT_VERSION) as (stored, arrays):
         parts = [

@@ -83,10 +83,8 @@ def sweep_figure(summary: pd.DataFrame) -> go.Figure:
         ["schedule", "hrf", "model"], observed=True
     ):
         refit = model != _full_model(model)
-        name, line = (
-            f"{hrf}, history only" if refit else hrf,
-            lines[hrf] | {"dash": "dash" if refit else "solid"},
-        )
+        name = f"{hrf}, history only" if refit else hrf
+        line = lines[hrf] | {"dash": "dash" if refit else "solid"}
         trace = accuracy_trace(rows, name, line, errors=False).update(
             legendgroup=name, showlegend=name not in listed, mode="lines"
         )
