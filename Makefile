@@ -22,7 +22,8 @@ bench: .venv/bench.installed  ## Time brainnb beside its peers; `make bench ONLY
 
 export: .venv/dev.installed  ## Format and clean the notebooks, and write brainnb/ from them
 	$(BIN)/ruff format --quiet
-	$(BIN)/nbdev-clean --clear-all
+	find nbs -name '*.ipynb' -exec $(BIN)/nbstripout --keep-id {} +
+	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
 
 lint: .venv/dev.installed  ## Check style, types, and that brainnb/ is the notebooks' export
