@@ -10,8 +10,8 @@ demo: .venv/base.installed  ## Run the benchmark on simulated data
 	@$(BIN)/brainnb run benchmark
 
 test: .venv/dev.installed  ## Run the tests and the examples in the source notebooks
-	$(BIN)/nbdev-test --path nbs/api --n-workers 2
-	$(BIN)/nbdev-test --path nbs/index.ipynb
+	$(BIN)/nbdev-test nbs/api --n-workers 2
+	$(BIN)/nbdev-test nbs/index.ipynb
 	$(BIN)/pytest
 
 lab: .venv/lab.installed  ## Open the notebooks in JupyterLab
