@@ -70,7 +70,7 @@ class _Recurrent(Network):
         super().__init__(shape, size)
         past = shape.context * shape.regions
         inputs, budget = shape.features + past, shape.ridge_parameters - shape.regions
-        widths = range(1, 256 + 1 if size == "small" else 2 * shape.regions + 1)
+        widths = range(32, 256 + 1) if size == "small" else range(1, 2 * shape.regions + 1)
         self.width = min(
             widths, key=lambda w: abs(self.cell_parameters(inputs, w) + w * shape.regions - budget)
         )
