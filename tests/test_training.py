@@ -248,7 +248,9 @@ def test_a_killed_run_resumes_to_the_same_scores(command, tmp_path):
     assert not (tmp_path / "killed/.unfinished").exists()
 
 
-def test_two_processes_under_torchrun_agree_with_one(command, tmp_path):
+def test_two_processes_under_torchrun_agree_with_one(command, tmp_path, monkeypatch):
+    if sys.platform == "linux":
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     words = [*command, f"models={','.join(ARCHITECTURES)}", "epochs=2", "--out"]
     torchrun = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
     subprocess.run([sys.executable, *words, tmp_path / "one"], check=True)

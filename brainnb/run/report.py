@@ -23,7 +23,7 @@ _PAGE = """<!doctype html>
 <link rel="icon" href="data:,">
 <title>brainnb: {{ record.experiment }}</title>
 <style>
-  body { font: 16px/1.55 system-ui, sans-serif; color: #222; max-width: 62rem; margin: 2rem auto;
+  body { font: 16px/1.55 system-ui, sans-serif; color: #222; max-width: 70rem; margin: 2rem auto;
          padding: 0 1rem }
   p, li { max-width: 48rem; overflow-wrap: anywhere }
   h2 { margin-top: 2.2rem; border-bottom: 1px solid #ddd }
@@ -32,7 +32,7 @@ _PAGE = """<!doctype html>
   pre { white-space: pre-wrap }
   .output { overflow-x: auto; margin: 1rem 0 }
   table { border-collapse: collapse; font-size: .88rem; font-variant-numeric: tabular-nums }
-  th, td { padding: .25rem .55rem; border-bottom: 1px solid #e6e6e6; text-align: right }
+  th, td { padding: .25rem .45rem; border-bottom: 1px solid #e6e6e6; text-align: right }
   tbody th, .facts td { text-align: left; vertical-align: top }
   tbody th, .output td { white-space: nowrap }
 </style>
