@@ -1,23 +1,23 @@
 """Run the named benchmarks, or all of them, and print a table."""
 
 import os
+import pkgutil
 import platform
 import sys
+from importlib import import_module
 
-from benchmarks import balloon, images, ridge, rollout, training_step
+import benchmarks
 
-BENCHMARKS = {
-    "balloon": balloon.compare,
-    "ridge-mid": ridge.compare_mid,
-    "ridge-hcp": ridge.compare_hcp,
-    "rollout": rollout.compare,
-    "training-step": training_step.compare,
-    "patches": images.compare_patches,
-    "nifti": images.compare_nifti,
-    "cifti": images.compare_cifti,
-}
+
+def find_benchmarks():
+    """Each module names its own in a `BENCHMARKS` table."""
+    names = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if m.name != "__main__"]
+    tables = [getattr(import_module(f"benchmarks.{name}"), "BENCHMARKS", {}) for name in names]
+    return {name: function for table in tables for name, function in table.items()}
+
 
 if __name__ == "__main__":
+    BENCHMARKS = find_benchmarks()
     names = sys.argv[1:] or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"Unknown benchmark {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")

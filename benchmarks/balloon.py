@@ -25,3 +25,6 @@ def compare():
         yield Comparison(
             f"Balloon, {neural.shape[1]} regions, 300 s", ours, "neurolib", seconds, 5, notes
         )
+
+
+BENCHMARKS = {"balloon": compare}

@@ -109,3 +109,6 @@ def compare_cifti():
     yield Comparison(
         "1,792 tokens from a 900 x 91,282 dtseries", ours, "nibabel and NumPy", theirs, 2, notes
     )
+
+
+BENCHMARKS = {"patches": compare_patches, "nifti": compare_nifti, "cifti": compare_cifti}

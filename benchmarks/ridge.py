@@ -123,3 +123,6 @@ def compare_hcp():
     )
     job = "RR-AR, 107 subjects, R = 1,000, D = 11,008"
     yield Comparison(job, ours, "paper's recipe", summing + decomposing, 25, notes)
+
+
+BENCHMARKS = {"ridge-mid": compare_mid, "ridge-hcp": compare_hcp}

@@ -48,3 +48,6 @@ def compare():
     notes = f"extrapolated from {SAMPLE} subjects; predictions differ by {gap:.0e}"
     job = "14 intervals, 32 subjects, R = 1,000, D = 11,008"
     yield Comparison(job, seconds, "separate dense rollouts", theirs * SUBJECTS / SAMPLE, 3, notes)
+
+
+BENCHMARKS = {"rollout": compare}

@@ -54,3 +54,6 @@ def compare():
         yield Comparison(
             job, seconds[0], "plain loop", seconds[1], 2, "forward, backward and AdamW"
         )
+
+
+BENCHMARKS = {"training-step": compare}

@@ -13,6 +13,7 @@ LAYERS = [
     "core",
     "data",
     "space",
+    "stimulus",
     "simulate",
     "datasets",
     "evaluate",
@@ -20,9 +21,11 @@ LAYERS = [
     "nn",
     "networks",
     "predictors",
+    "foundation",
     "analyses",
     "viz",
     "run",
+    "explore",
 ]
 
 
