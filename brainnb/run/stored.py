@@ -16,9 +16,11 @@ from ..core.files import read_versioned
 from .folder import RECORD
 
 if TYPE_CHECKING:
+    from brainnb.data.regions import Regions
     from brainnb.evaluate.scores import Scores
     from brainnb.predictors.fitted import FittedModel
     from brainnb.space.tokenizer import Tokenizer
+    from brainnb.viz.pictures import Picture
 
 # %% ../../nbs/api/run/stored.ipynb #8a2b126e
 FORMAT_VERSION = 1
@@ -33,10 +35,53 @@ class StoredRun:
     record: dict[str, Any]
 
     @property
+    def has_scores(self) -> bool:
+        return (self.folder / "recordings.parquet").exists()
+
+    @property
+    def is_benchmark(self) -> bool:
+        """Whether the run scored models on one study, in folds that it recorded."""
+        return self.has_scores and "folds" in self.record
+
+    @property
     def scores(self) -> "Scores":
         from brainnb.evaluate.scores import Scores
 
+        if not self.has_scores:
+            raise InputError(
+                f"{self.folder} has no scores. It has: {some(self.record['files'], 12)}."
+            )
         return Scores.load(self.folder)
+
+    @property
+    def regions(self) -> "Regions":
+        """The regions that were scored, with their networks where the run recorded them."""
+        from brainnb.data.regions import Regions
+
+        return Regions(
+            **self.record.get("regions") or {"labels": self.scores.regions.region.cat.categories}
+        )
+
+    def picture(
+        self, atlas: str | None = None, left: str | None = None, right: str | None = None
+    ) -> "Picture":
+        """How to draw the run's regions: with the `atlas` given, or else its own. See `draw_brain`."""
+        from brainnb.space.atlases import read_atlas
+        from brainnb.viz.pictures import draw_brain
+
+        if not atlas:
+            return draw_brain(
+                self.tokenizer if (self.folder / "tokenizer").exists() else self.regions,
+                left,
+                right,
+            )
+        tokenizer = read_atlas(*str(atlas).split(","), regions=self.regions)
+        if (tokenizer.sizes == 0).mean() > 0.05:
+            raise InputError(
+                f"{atlas} has {(tokenizer.sizes > 0).sum()} parcels, but the run has {len(tokenizer)} "
+                "regions. Give the atlas that made them."
+            )
+        return draw_brain(tokenizer, left, right)
 
     @property
     def tokenizer(self) -> "Tokenizer":

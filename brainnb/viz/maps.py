@@ -19,7 +19,7 @@ from ..core.errors import InputError, some
 from ..data.regions import Regions
 from ..space.tokenizer import Tokenizer
 from .pictures import DEGREES_PER_PIXEL, Picture, draw_brain
-from .theme import DIVERGING, GREY, PALETTE, SEQUENTIAL, as_text, styled
+from .theme import DIVERGING, GREY, PALETTE, SEQUENTIAL, SLIDER_HEIGHT, as_text, styled
 
 # %% ../../nbs/api/viz/maps.ipynb #dec9f333
 def _brain(picture: Picture, size: tuple[int, int], title: str, diverging: bool) -> go.Figure:
@@ -72,7 +72,7 @@ def _brain(picture: Picture, size: tuple[int, int], title: str, diverging: bool)
         "dragmode": False,
         "modebar_remove": ["zoomInGeo", "zoomOutGeo", "resetGeo", "pan", "select", "lasso"],
     }
-    return styled(figure, height=round(0.72 * size[1])).update_layout(
+    return styled(figure, height=round(0.8 * size[1])).update_layout(
         margin={"l": 0, "r": 0, "t": 10, "b": 0}, showlegend=False, **fixed
     )
 
@@ -107,7 +107,7 @@ def _bars(regions: Regions, title: str, layers: int) -> go.Figure:
 
 # %% ../../nbs/api/viz/maps.ipynb #6d2a98ab
 def painting(values: FloatArray, picture: Picture, diverging: bool = False) -> dict[str, Any]:
-    """The properties of a map's last trace that show `values`, on a scale that spans them."""
+    """The properties of a map's last trace that show `values`, on a scale for their middle 96%."""
     shown = [
         None if np.isnan(value) else value
         for value in np.ravel(values).astype(float).round(6).tolist()
@@ -115,7 +115,9 @@ def painting(values: FloatArray, picture: Picture, diverging: bool = False) -> d
     if not picture.size:
         return {"y": shown}
     known = [value for value in shown if value is not None] or [0.0]
-    low, high, largest = min(known), max(known), max(map(abs, known))
+    low, high = np.percentile(known, [2, 98]).tolist()
+    low, high = (low, high) if low < high else (min(known), max(known))
+    largest = max(-low, high)
     return {
         "z": shown,
         "zmin": -largest if diverging else low,
@@ -225,8 +227,8 @@ def map_figure(
     sliders = [slider for slider in sliders if len(slider["steps"]) > 1]
     below = 0 if picture.size else 85
     for position, slider in enumerate(sliders):
-        slider["pad"] = {"t": below + 80 * position}
-    room = 80 * len(sliders) + 10
+        slider["pad"] = {"t": below + SLIDER_HEIGHT * position}
+    room = SLIDER_HEIGHT * len(sliders) + 10
     return figure.update_layout(
         sliders=sliders, height=figure.layout.height + room, margin_b=below + room
     )

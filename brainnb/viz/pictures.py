@@ -16,7 +16,7 @@ import numpy as np
 from plotly.utils import image_array_to_data_uri
 from scipy import ndimage
 
-from ..core.arrays import BoolArray, FloatArray
+from ..core.arrays import BoolArray, FloatArray, IntArray
 from ..core.errors import InputError
 from ..data.regions import Regions
 from ..space.grayordinates import LEFT, RIGHT
@@ -34,8 +34,8 @@ def _clockwise_area(ring: FloatArray) -> float:
     return float(y[:-1] @ x[1:] - x[:-1] @ y[1:]) / 2
 
 
-def _outline(mask: BoolArray, corner: Sequence[int]) -> dict[str, Any]:
-    """A GeoJSON shape for a mask whose first pixel is at the column and row `corner`."""
+def _polygons(mask: BoolArray, corner: IntArray) -> list[Any]:
+    """GeoJSON polygons for a mask whose first pixel is at the column and row `corner`."""
     smooth = ndimage.gaussian_filter(np.pad(mask, _BORDER).astype(float), 1.3)
     tracer = contourpy.contour_generator(z=smooth, fill_type="OuterOffset")
     polygons = []
@@ -45,20 +45,26 @@ def _outline(mask: BoolArray, corner: Sequence[int]) -> dict[str, Any]:
             kept = [rings[0], *(hole for hole in rings[1:] if _clockwise_area(hole) < -2)]
             placed = (DEGREES_PER_PIXEL * (ring + corner - _BORDER + 0.5) for ring in kept)
             polygons.append([ring.round(3).tolist() for ring in placed])
-    return {"type": "MultiPolygon", "coordinates": polygons}
+    return polygons
 
 
-def _outlines(tokens: Any) -> dict[str, Any]:
-    """A GeoJSON feature for each token that shows, with its number as the id."""
-    features = []
-    for token, box in enumerate(ndimage.find_objects(tokens.clip(-1) + 1)):
-        if (
-            box
-            and (shape := _outline(tokens[box] == token, (box[1].start, box[0].start)))[
-                "coordinates"
-            ]
-        ):
-            features.append({"type": "Feature", "id": str(token), "geometry": shape})
+def _outlines(views: Sequence[tuple[IntArray, IntArray]]) -> dict[str, Any]:
+    """A GeoJSON feature for each token that shows, from each view's tokens and corner."""
+    pieces: dict[int, list[Any]] = {}
+    for tokens, corner in views:
+        for token, box in enumerate(ndimage.find_objects(tokens.clip(-1) + 1)):
+            if box:
+                first = np.add(corner, (box[1].start, box[0].start))
+                pieces.setdefault(token, []).extend(_polygons(tokens[box] == token, first))
+    features = [
+        {
+            "type": "Feature",
+            "id": str(token),
+            "geometry": {"type": "MultiPolygon", "coordinates": own},
+        }
+        for token, own in pieces.items()
+        if own
+    ]
     return {"type": "FeatureCollection", "features": features}
 
 # %% ../../nbs/api/viz/pictures.ipynb #69b9751a
@@ -90,21 +96,17 @@ class Picture:
 def _page(regions: Regions, rows: Sequence[Sequence[View]], notes: Sequence[str]) -> Picture:
     width = max(sum(view.tokens.shape[1] + _GAP for view in row) for row in rows)
     heights = [max(len(view.tokens) for view in row) + _CAPTION for row in rows]
-    tokens, shade = (
-        np.full((sum(heights), width), OUTSIDE),
-        np.zeros((sum(heights), width, 4), np.uint8),
-    )
-    captions = []
+    shade, placed, captions = np.zeros((sum(heights), width, 4), np.uint8), [], []
     for row, bottom in zip(rows, sum(heights) - np.cumsum(heights) + _CAPTION, strict=True):
         for middle, view in zip((np.arange(len(row)) + 0.5) * width / len(row), row, strict=True):
             tall, wide = view.tokens.shape
             left = int(middle - wide / 2)
-            tokens[bottom : bottom + tall, left : left + wide] = view.tokens
+            placed.append((view.tokens, np.array([left, bottom])))
             shade[bottom : bottom + tall, left : left + wide, 3] = 4 * (64 * view.shade).astype(int)
             captions.append((float(middle), float(bottom - 0.4 * _CAPTION), view.caption))
-    ground = _outlines(np.where(tokens == OUTSIDE, -1, 0))
+    ground = _outlines([(np.where(tokens == OUTSIDE, -1, 0), corner) for tokens, corner in placed])
     png = image_array_to_data_uri(shade[::-1], compression=9)
-    return Picture(regions, notes, (width, len(tokens)), _outlines(tokens), ground, png, captions)
+    return Picture(regions, notes, (width, len(shade)), _outlines(placed), ground, png, captions)
 
 # %% ../../nbs/api/viz/pictures.ipynb #2a06f7a5
 def draw_brain(

@@ -14,6 +14,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 from scipy import sparse
+from scipy.spatial import KDTree
 
 from ..core.arrays import FloatArray, IntArray
 from ..space.grayordinates import LEFT, RIGHT
@@ -95,10 +96,11 @@ def _vertex_tokens(tokenizer: Tokenizer, structure: str, mesh: Mesh) -> IntArray
         if part.mesh_size and part.structure == structure:
             tokens[part.indices] = tokenizer.labels[columns]
     if not tokenizer.space.meshes:
-        grid = tokenizer.volume(tokenizer.labels, NO_TOKEN)
-        voxels = apply_affine(np.linalg.inv(tokenizer.space.affine), mesh.coordinates).round()
-        inside = ((voxels >= 0) & (voxels < grid.shape)).all(axis=1)
-        tokens[inside] = grid[tuple(voxels[inside].astype(int).T)]
+        own = tokenizer.labels >= 0
+        nearest = KDTree(tokenizer.coordinates[own]).query(
+            mesh.coordinates, distance_upper_bound=4
+        )[1]
+        tokens = np.append(tokenizer.labels[own], NO_TOKEN)[nearest]
     return tokens
 
 
