@@ -71,9 +71,9 @@ class Batch:
 
 
 def masked_mean(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """The mean of `values` where `mask` is 1, over all processes."""
+    """The mean of `values` where `mask` is 1, over all processes; 0 if it is 1 nowhere."""
     sums = total(torch.stack([(values * mask).sum(), mask.expand_as(values).sum()]))
-    return sums[0] / sums[1]
+    return sums[0] / sums[1].clamp(min=1)
 
 # %% ../../nbs/api/nn/batches.ipynb #89ee6dd4
 class WindowSampler:

@@ -50,9 +50,13 @@ class Stage:
         return round(self.warmup * updates if self.warmup < 1 else self.warmup)
 
     def optimiser(self, parameters: Sequence[nn.Parameter]) -> torch.optim.Optimizer:
-        """AdamW, which without weight decay is Adam."""
-        decayed = [p for p in parameters if p.ndim > 1 or self.decay_vectors]
-        exempt = [p for p in parameters if p.ndim <= 1 and not self.decay_vectors]
+        """AdamW, which without weight decay is Adam. A parameter can opt out as in mamba-ssm."""
+
+        def decays(p: nn.Parameter) -> bool:
+            return (p.ndim > 1 or self.decay_vectors) and not hasattr(p, "_no_weight_decay")
+
+        decayed = [p for p in parameters if decays(p)]
+        exempt = [p for p in parameters if not decays(p)]
         groups: list[dict[str, Any]] = [
             {"params": decayed},
             {"params": exempt, "weight_decay": 0.0},
