@@ -19,11 +19,11 @@ from brainnb import (
     InputError,
     Reading,
     Recording,
-    hcp_phenotypes,
     hcp_structure,
     make_splits,
     open_study,
     read_atlas,
+    read_phenotypes,
 )
 from brainnb.data.splits import proportional_parts
 from brainnb.datasets import song
@@ -262,7 +262,7 @@ def test_hcp_structure_and_phenotypes(tmp_path, atlases):
     }
     (tmp_path / "traits.csv").write_text("Subject,Age,PMAT24_A_CR\n007,22-25,17\n008,36+,\n")
     np.testing.assert_equal(
-        hcp_phenotypes(tmp_path / "traits.csv", ["PMAT24_A_CR"]).PMAT24_A_CR.to_dict(),
+        read_phenotypes(tmp_path / "traits.csv", ["PMAT24_A_CR"]).PMAT24_A_CR.to_dict(),
         {"007": 17, "008": np.nan},
     )
 

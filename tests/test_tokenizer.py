@@ -300,6 +300,6 @@ def test_the_dense_cohort_holds_what_was_planted():
             np.mean([runs[s, run] for s in half], axis=0).ravel()
             for half in (subjects[:8], subjects[8:])
         ]
-        for run in ("film", "rest1")
+        for run in ("film1", "rest1")
     ]
     assert np.corrcoef(halves[0])[0, 1] > 0.5 > 0.2 > abs(np.corrcoef(halves[1])[0, 1])

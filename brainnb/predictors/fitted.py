@@ -8,12 +8,12 @@ __all__ = ['FORMAT_VERSION', 'covered', 'FittedModel', 'model_folder', 'load_mod
 # %% ../../nbs/api/predictors/fitted.ipynb #d788177b
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.bundles import read_bundle, write_bundle
+from ..core.bundles import read_bundle, under, write_bundle
 from ..core.errors import InputError, some
 from ..data.recording import Recording
 from ..data.regions import Regions
@@ -140,18 +140,14 @@ def model_folder(name: str, fold: int, seed: int) -> str:
     return f"{safe}_fold-{fold}_seed-{seed}"
 
 
-def _under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
-    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
-
-
 def load_model(folder: str | os.PathLike[str], device: str = "cpu") -> FittedModel:
     """Open a model that `FittedModel.save` or a benchmark wrote."""
     with read_bundle(Path(folder, "model.json"), FORMAT_VERSION) as (stored, arrays):
         predictor: Any = build(_CLASSES[stored["class"]], **stored["settings"], device=device)
         predictor.details = stored["details"]
-        predictor.load_arrays(_under("predictor/", arrays))
+        predictor.load_arrays(under("predictor/", arrays))
         scaling = Scaling(
-            stored["zscore_runs"], modalities=stored["modalities"], **_under("scaling/", arrays)
+            stored["zscore_runs"], modalities=stored["modalities"], **under("scaling/", arrays)
         )
         regions = Regions(**stored["regions"])
         return FittedModel(

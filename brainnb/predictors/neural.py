@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['ARCHITECTURES', 'Neural']
 
-# %% ../../nbs/api/predictors/neural.ipynb #653cdf7a
-import hashlib
+# %% ../../nbs/api/predictors/neural.ipynb #0941ad6c
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -17,11 +16,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-import brainnb
 from ..core.arrays import FloatArray
 from ..core.devices import find_device, free_memory
 from ..core.errors import InputError, unknown_name
 from ..core.resources import process_rank, require_memory
+from ..data.fingerprint import fingerprint
 from ..data.recording import Recording
 from ..evaluate.predictor import Windows
 from ..evaluate.refresh import check_lengths
@@ -47,18 +46,7 @@ ARCHITECTURES: dict[str, type[Network]] = {
     "mirage": Mirage,
 }
 
-# %% ../../nbs/api/predictors/neural.ipynb #d22b2a84
-def _fingerprint(settings: object, recordings: Sequence[Recording]) -> str:
-    digest = hashlib.sha256(repr((brainnb.__version__, settings)).encode())
-    stimuli = {s: number for number, s in enumerate(dict.fromkeys(r.stimulus for r in recordings))}
-    for r in recordings:
-        digest.update(repr((r.name, r.onset, r.lag, r.scored, stimuli[r.stimulus])).encode())
-    arrays = [array for r in recordings for array in (r.load(), r.dead, r.censored)]
-    for array in [*arrays, *(stimulus.features for stimulus in stimuli if stimulus)]:
-        digest.update(array.tobytes())
-    return digest.hexdigest()[:24]
-
-
+# %% ../../nbs/api/predictors/neural.ipynb #82737f1f
 def _describe(
     candidates: Sequence[Sequence[Stage]], logs: Sequence[Sequence[Log]], chosen: int
 ) -> dict[str, Any]:
@@ -182,7 +170,7 @@ class Neural:
             for own in recipes
         ]
         settings = self.settings(), candidates, len(train), self.device.type
-        key = _fingerprint(settings, [*train, *validation]) if self.checkpoints else ""
+        key = fingerprint(settings, [*train, *validation]) if self.checkpoints else ""
         logs: list[list[Log]] = []
         for number, stages in enumerate(candidates):
             self.network = self._new_network(shape)

@@ -18,6 +18,7 @@ from typing import Any
 from ..core.errors import InputError, unknown_name
 from ..evaluate.predictor import Predictor
 from .baselines import GroupMean, ParcelAR, Persistence
+from .mamba import MambaForecaster
 from .minibatch import MiniBatchRidge
 from .neural import ARCHITECTURES, Neural
 from .ridge import Ridge
@@ -36,6 +37,7 @@ MODELS: dict[str, partial[Any]] = {
         f"{name}-history": partial(Neural, architecture=name, stimulus=False)
         for name in ("mlp", "gru", "brainvista")
     },
+    "mamba": partial(MambaForecaster),
     "rr-ar-minibatch": partial(MiniBatchRidge),
 }
 DEFAULT_MODELS = ("rr-ar", "rr-history", "rr-stim", "parcel-ar", "persistence", "group-mean")
