@@ -8,7 +8,7 @@ import pytest
 from helpers import planted_study
 
 from brainnb import Benchmark, InputError, Persistence, Recording, Ridge, Stimulus, read_manifest
-from brainnb.data.recording import LazyBold
+from brainnb.core.arrays import LazyArray
 
 # From an independent, plain float64 implementation, at H = 1, 4, 32, 96 and never.
 SONG = {
@@ -148,7 +148,7 @@ def test_a_job_beyond_memory_is_refused_without_reading_any_bold():
 
     film = Stimulus("film", np.zeros((5000, 10)))
     study = [
-        Recording(LazyBold((5000, 20_000), unread), tr=1, subject=str(n), stimulus=film)
+        Recording(LazyArray((5000, 20_000), unread), tr=1, subject=str(n), stimulus=film)
         for n in range(60)
     ]
     with pytest.raises(InputError, match=r"needs about [\d,]{3,}\.\d GiB of memory"):

@@ -12,6 +12,7 @@ from nilearn import image, signal
 from nilearn.maskers import NiftiLabelsMasker
 
 from brainnb import InputError, Reading, Regions, Tokenizer, open_study, read_atlas, read_manifest
+from brainnb.core.cache import Cache
 from brainnb.data.confounds import read_confounds
 from brainnb.data.events import read_events
 from brainnb.space import images
@@ -221,7 +222,7 @@ def volume(tmp_path):
         manifest = write_manifest(
             tmp_path, [{"subject": 1, "run": 1, "bold": "bold.nii.gz", **(row or {})}]
         )
-        return read_manifest(manifest, Reading(atlas, cache=tmp_path / "cache", **options))
+        return read_manifest(manifest, Reading(atlas, cache=Cache(tmp_path / "cache"), **options))
 
     return read
 

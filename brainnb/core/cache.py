@@ -43,13 +43,13 @@ class Cache:
         with self.writable(), atomic(target) as scratch:
             yield scratch
 
-    def fact(self, path: Path, kind: str, find: Callable[[], str]) -> str:
-        """What `find` says about the file, remembered if the file is large."""
+    def fact(self, path: Path, question: str, find: Callable[[], str]) -> str:
+        """What `find` says about the file, remembered under `question` if the file is large."""
         require_file(path)
         if (now := path.stat()).st_size < 2**22:
             return find()
         identity = str(path.resolve()), now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns
-        if not (memo := self.path(kind, identity)).exists():
+        if not (memo := self.path("facts", (question, identity))).exists():
             found = find()
             with self.writing(memo) as scratch:
                 scratch.write_text(found)
@@ -57,4 +57,4 @@ class Cache:
 
     def checksum(self, path: Path) -> str:
         """The SHA-256 of a file."""
-        return self.fact(path, "checksums", lambda: sha256(path))
+        return self.fact(path, "sha256", lambda: sha256(path))

@@ -5,66 +5,83 @@
 # %% auto #0
 __all__ = ['FeatureFiles']
 
-# %% ../../nbs/api/data/feature_files.ipynb #52db3e7b
-import hashlib
+# %% ../../nbs/api/data/feature_files.ipynb #54d6f43e
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..core.arrays import FloatArray
+from ..core.arrays import FloatArray, LazyArray
+from ..core.cache import Cache
 from ..core.errors import Findings, InputError
 from ..core.resources import progress
-from .alignment import bin_average, split_onset
+from .alignment import split_onset
 from .manifest import Entry, Source
-from .series import read_series
 from .stimulus import Stimulus
 from .study import is_small_gap
 from .timing import frames_to_keep
+from .tracks import Track, read_track
+
+# %% ../../nbs/api/data/feature_files.ipynb #c1a4f8e1
+def _stimulus(
+    name: str, tracks: Mapping[str, Track], tr: float, start: float, frames: int, cache: Cache
+) -> Stimulus:
+    if not tracks:
+        return Stimulus(name)
+    covered = [track.covered(tr, start, frames) for track in tracks.values()]
+    widths = {modality: track.values.shape[1] for modality, track in tracks.items()}
+    shape = max(own.stop for own in covered), sum(widths.values())
+    present = np.column_stack([np.isin(np.arange(shape[0]), own) for own in covered])
+
+    def joined() -> FloatArray:
+        binned = {m: track.binned(tr, start, frames) for m, track in tracks.items()}
+        return Stimulus.from_modalities(name, binned).features
+
+    features: FloatArray | LazyArray
+    if shape[0] * shape[1] < 2**20:
+        features = np.array(joined())
+    else:
+        key = [(track.content, track.rate, track.events) for track in tracks.values()]
+        if not (stored := cache.path("stimuli", (1, key, tr, start, shape), ".npy")).exists():
+            values = joined()
+            with cache.writing(stored) as scratch:
+                np.save(scratch, values.astype(np.float32, copy=False))
+        features = LazyArray(shape, partial(np.load, stored, mmap_mode="r"))
+    return Stimulus(name, features, widths, None if present.all() else present)
 
 # %% ../../nbs/api/data/feature_files.ipynb #3873f791
 class FeatureFiles:
     """The features that a manifest's entries name. Faults and notes go into `findings`."""
 
-    def __init__(self, entries: Sequence[Entry], folder: Path, findings: Findings) -> None:
-        self._digest: dict[Source, bytes] = {}
-        self._values: dict[bytes, FloatArray] = {}
-        self._headers: dict[str, tuple[str, ...]] = {}
-        self._names: dict[tuple[bytes, ...], str] = {}
+    def __init__(
+        self, entries: Sequence[Entry], folder: Path, cache: Cache, findings: Findings
+    ) -> None:
+        self._cache = cache
+        self._tracks: dict[tuple[str, Source], Track] = {}
+        self._names: dict[tuple[object, ...], str] = {}
         self._stimuli: dict[tuple[object, ...], Stimulus] = {}
-        first_use = {s: (e, m) for e in entries[::-1] for m, s in e.features.items()}
-        for source, (entry, modality) in progress(
-            list(first_use.items())[::-1], "Reading features"
-        ):
+        first_use = {use: entry for entry in entries[::-1] for use in entry.features.items()}
+        headers: dict[str, tuple[str, ...]] = {}
+        for (modality, source), entry in progress([*first_use.items()][::-1], "Reading features"):
             with findings.at(entry.place):
-                self._read(source, modality)
+                track = read_track(source, cache)
+                usual = headers.get(modality) or track.header
+                if track.events:  # a run may lack some kinds of events
+                    usual = tuple(sorted({*usual, *track.header}))
+                elif track.header and sorted(usual) != sorted(track.header):
+                    raise InputError(f"{source} names other columns than the earlier features do.")
+                headers[modality], self._tracks[modality, source] = usual, track
+        for use, track in self._tracks.items():
+            self._tracks[use] = track.in_columns(headers[use[0]]) if track.header else track
+        self._contents = {use: track.content for use, track in self._tracks.items()}
         self._name_stimuli(entries, folder, findings)
 
-    def _read(self, source: Source, modality: str) -> None:
-        series = read_series(source.path, source.key)
-        values = series.values
-        if not (finite := np.isfinite(values)).all():
-            row, column = np.argwhere(~finite)[0] + 1
-            raise InputError(
-                f"{source} has NaN or infinite values, the first at row {row}, column {column}. "
-                "Mend them; for a modality that a stimulus lacks, write n/a in place of the file."
-            )
-        if series.header:
-            usual = self._headers.setdefault(modality, series.header)
-            if sorted(usual) != sorted(series.header):
-                raise InputError(f"{source} names other columns than the earlier features do.")
-            if usual != series.header:
-                values = np.ascontiguousarray(values[:, [series.header.index(n) for n in usual]])
-        self._digest[source] = digest = hashlib.sha256(values.data).digest() + bytes(
-            str(values.shape), "ascii"
-        )
-        self._values.setdefault(digest, values)
-
-    def _content(self, entry: Entry) -> tuple[bytes, ...] | None:
+    def _content(self, entry: Entry) -> tuple[object, ...] | None:
         """What the entry's features are, or None if some could not be read."""
-        digests = tuple(self._digest.get(source, b"") for source in entry.features.values())
-        return digests if all(digests) else None
+        contents = tuple(self._contents.get(use) for use in entry.features.items())
+        return contents if all(contents) else None
 
     def _name_stimuli(self, entries: Sequence[Entry], folder: Path, findings: Findings) -> None:
         first: dict[str, Entry] = {}
@@ -78,15 +95,15 @@ class FeatureFiles:
                     "Rows that share a stimulus must share its features."
                 )
             elif content:
-                default = os.path.relpath(str(next(iter(entry.features.values()))), folder)
-                name = self._names.setdefault(content, stated or default)
+                file = entry.media or next(iter(entry.features.values()))
+                name = self._names.setdefault(content, stated or os.path.relpath(str(file), folder))
                 if stated and stated != name and first[stated] is entry:
                     findings.notes.append(
                         f"'{stated}' has the same features as '{name}', so they count as one stimulus."
                     )
 
     def name_of(self, entry: Entry) -> str | None:
-        """The name of the entry's stimulus; by default, the path of its features."""
+        """The name of the entry's stimulus; by default, the path of its film or its features."""
         return self._names.get(self._content(entry) or (), entry.stimulus_name)
 
     def lay(
@@ -94,33 +111,54 @@ class FeatureFiles:
     ) -> tuple[Stimulus | None, int, int]:
         """The entry's stimulus on its run's clock, its first frame, and how many frames to keep.
 
-        Features that have one row a frame are on that clock already, so only those with a rate of
+        Features that have one row a frame are on that clock already, so only those with a clock of
         their own are moved by the sidecar's `start_time`.
         """
         frames, rate, content = shape[0], entry.numbers.get("feature_rate"), self._content(entry)
-        onset = entry.numbers.get("onset", 0.0) - (start_time if rate else 0.0)
+        tracks = {use[0]: self._tracks[use].at(rate) for use in entry.features.items() if content}
+        clocked = {bool(track.rate) or track.spans is not None for track in tracks.values()}
+        if start_time and len(clocked) > 1:
+            raise InputError(
+                "has a StartTime, and features with and without a rate. Give each a SamplingFrequency."
+            )
+        onset = entry.numbers.get("onset", 0.0) - (start_time if any(clocked) else 0.0)
         first_frame, start = split_onset(onset, tr)
         if entry.stimulus_name is None or content is None:
             return None, first_frame, frames
-        arrays = {name: self._values[d] for name, d in zip(entry.features, content, strict=True)}
-        kept = []
-        for modality, values in arrays.items():
-            name = str(entry.features[modality])
-            try:
-                kept.append(frames_to_keep(frames, tr, onset, name, values.shape, rate))
-            except InputError as error:
-                if not is_small_gap(len(values) / (rate or 1 / tr) / tr - shape[1], shape[1], tr):
-                    raise
-                raise InputError(
-                    f"{error} The BOLD's {shape[1]} columns would fit: is it transposed?"
-                ) from None
-        key = (entry.stimulus_name, *arrays, content, rate, tr, start)
-        if key not in self._stimuli:
-            binned = {name: bin_average(x, rate or 1 / tr, tr, start) for name, x in arrays.items()}
-            self._stimuli[key] = Stimulus.from_modalities(entry.stimulus_name, binned)
+        kept = [_frames_with(t, entry.media, shape, tr, onset) for t in tracks.values()]
+        length = frames - first_frame if any(track.events for track in tracks.values()) else 0
+        key = (entry.stimulus_name, *tracks, content, *(t.rate for t in tracks.values()))
+        if (key := (*key, tr, start, length)) not in self._stimuli:
+            self._stimuli[key] = _stimulus(
+                entry.stimulus_name, tracks, tr, start, length, self._cache
+            )
         stimulus, keep = self._stimuli[key], max(kept, default=frames)
         if keep < frames:
             notes.append(f"runs {frames - keep} frames past its stimulus; that tail is trimmed.")
-        elif arrays and (unseen := len(stimulus.features) + first_frame - frames) > (start != 0):
+        elif tracks and (unseen := stimulus.n_rows + first_frame - frames) > (start != 0):
             notes.append(f"ends {unseen} frames before its stimulus; those rows are not used.")
         return stimulus, first_frame, keep
+
+
+def _frames_with(
+    track: Track, media: Path | None, shape: tuple[int, int], tr: float, onset: float
+) -> int:
+    """How many of a run's frames a track covers."""
+    frames, duration = shape[0], track.duration(tr)
+    if media or track.spans is not None:  # their clocks are certain, so no rate can be to blame
+        gap = round(frames - (onset + duration) / tr)
+        if is_small_gap(min(gap, 0) if track.events else gap, frames, tr):
+            return frames if track.events else frames - max(gap, 0)
+        raise InputError(
+            f"has {frames} frames ({frames * tr:g} s), but {media or track.source} ends at "
+            f"{onset + duration:g} s of the run. Check the file, that its times are in seconds, `tr` "
+            "and `onset`; or cut the run to the stimulus."
+        )
+    try:
+        return frames_to_keep(frames, tr, onset, str(track.source), track.values.shape, track.rate)
+    except InputError as error:
+        if not is_small_gap(duration / tr - shape[1], shape[1], tr):
+            raise
+        raise InputError(
+            f"{error} The BOLD's {shape[1]} columns would fit: is it transposed?"
+        ) from None

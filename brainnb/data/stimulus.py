@@ -8,14 +8,28 @@ __all__ = ['Stimulus', 'take_rows']
 # %% ../../nbs/api/data/stimulus.ipynb #5326c0ae
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from ..core.arrays import BoolArray, FloatArray, IntArray, read_only
+from ..core.arrays import BoolArray, FloatArray, IntArray, LazyArray, read_only
 from ..core.errors import InputError
 
-# %% ../../nbs/api/data/stimulus.ipynb #a5aff10c
+# %% ../../nbs/api/data/stimulus.ipynb #67e75785
+class _Features:
+    """A field that holds an array, or a `LazyArray` that is read whenever the field is."""
+
+    def __get__(self, stimulus: "Stimulus | None", owner: type) -> FloatArray:
+        if stimulus is None:  # the dataclass asks for the default
+            default: Any = LazyArray((0, 0), partial(np.empty, (0, 0), np.float32))
+            return default
+        return np.asarray(stimulus.stored)
+
+    def __set__(self, stimulus: "Stimulus", values: FloatArray | LazyArray) -> None:
+        vars(stimulus)["_stored"] = values if isinstance(values, LazyArray) else read_only(values)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Stimulus:
     """A named timeline.
@@ -25,7 +39,8 @@ class Stimulus:
     name
         Recordings whose stimuli have the same name saw the same thing.
     features
-        `(rows, features)`, one row for each frame, starting when the stimulus starts.
+        `(rows, features)`, one row for each frame, starting when the stimulus starts. A
+        `LazyArray` stays on disk between uses.
     modalities
         The number of columns of each modality, in order. By default all are one modality.
     present
@@ -33,13 +48,13 @@ class Stimulus:
     """
 
     name: str
-    features: FloatArray = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    features: _Features = _Features()
     modalities: Mapping[str, int] = field(default_factory=dict)
     present: BoolArray | None = None
 
     def __post_init__(self) -> None:
-        features = read_only(self.features)
-        if features.ndim != 2:
+        features = self.stored
+        if len(features.shape) != 2:
             raise InputError(
                 f"{self.name}: features must be rows x features, not {features.shape}."
             )
@@ -49,12 +64,14 @@ class Stimulus:
             raise InputError(f"{self.name}: {modalities} does not add up to {width} columns.")
         if self.present is not None and np.shape(self.present) != (rows, len(modalities)):
             raise InputError(f"{self.name}: present must have the shape {rows, len(modalities)}.")
-        if not (finite := np.isfinite(features.sum(axis=1, dtype=np.float64))).all():
+        if (
+            not isinstance(features, LazyArray)
+            and not (finite := np.isfinite(features.sum(axis=1, dtype=np.float64))).all()
+        ):
             raise InputError(
                 f"{self.name}: row {finite.argmin() + 1} of the features holds NaN or infinity. "
                 "Mend it, or write 0 there and mark it as missing with `present`."
             )
-        object.__setattr__(self, "features", features)
         object.__setattr__(self, "modalities", modalities)
 
     @classmethod
@@ -71,9 +88,18 @@ class Stimulus:
         return cls(name, np.hstack(parts), widths, present)
 
     @property
+    def stored(self) -> FloatArray | LazyArray:
+        """The features as they are held, unread."""
+        return vars(self)["_stored"]
+
+    @property
+    def n_rows(self) -> int:
+        return self.stored.shape[0]
+
+    @property
     def width(self) -> int:
         """The number of features."""
-        return self.features.shape[1]
+        return self.stored.shape[1]
 
     def modality(self, name: str) -> tuple[FloatArray, BoolArray]:
         """One modality's columns, and the rows in which it is present."""
@@ -85,7 +111,7 @@ class Stimulus:
         return values, np.asarray(self.present, bool)[:, position]
 
     def __repr__(self) -> str:
-        return f"<Stimulus {self.name}: {len(self.features)} rows, {dict(self.modalities)}>"
+        return f"<Stimulus {self.name}: {self.n_rows} rows, {dict(self.modalities)}>"
 
 # %% ../../nbs/api/data/stimulus.ipynb #7f5a9ffe
 def take_rows(table: FloatArray, rows: IntArray) -> FloatArray:

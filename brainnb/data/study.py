@@ -65,7 +65,7 @@ def short_run_faults(recordings: Iterable[Recording], context: int) -> Iterator[
 def _duration_faults(recordings: Iterable[Recording]) -> Iterator[str]:
     for r in recordings:
         if r.stimulus and r.n_features and r.scored is None:
-            rows = len(r.stimulus.features)
+            rows = r.stimulus.n_rows
             if not is_small_gap(r.n_frames - r.onset - rows, r.n_frames, r.tr):
                 yield (
                     f"{r.name} has {r.n_frames} frames, but {r.stimulus.name} has {rows} rows from "
@@ -89,7 +89,7 @@ def _share_stimuli(recordings: Iterable[Recording]) -> Iterator[Recording]:
 
 def _equal(first: Stimulus, second: Stimulus) -> bool:
     return first is second or (
-        first.modalities == second.modalities
+        (first.modalities, first.n_rows) == (second.modalities, second.n_rows)
         and np.array_equal(first.features[:2], second.features[:2])
         and np.array_equal(first.features, second.features)
         and np.array_equal(np.asarray(first.present), np.asarray(second.present))
@@ -191,6 +191,6 @@ def shown_rows(recordings: Iterable[Recording]) -> dict[Stimulus, BoolArray]:
     shown: dict[Stimulus, BoolArray] = {}
     for r in recordings:
         if r.stimulus:
-            rows = shown.setdefault(r.stimulus, np.zeros(len(r.stimulus.features), bool))
+            rows = shown.setdefault(r.stimulus, np.zeros(r.stimulus.n_rows, bool))
             rows[max(-r.onset, 0) : max(r.n_frames - r.onset, 0)] = True
     return shown

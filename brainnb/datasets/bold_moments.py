@@ -8,7 +8,6 @@ __all__ = ['bold_moments']
 # %% ../../nbs/api/datasets/bold_moments.ipynb #489a8e1a
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,18 +16,16 @@ from ..core.arrays import FloatArray
 from ..core.errors import Findings, InputError
 from ..data.alignment import event_interpolation
 from ..data.recording import Recording
-from ..data.series import read_series
 from ..data.stimulus import Stimulus
 from ..data.study import Study
-from .common import FEATURE_RATE, feature_sources
+from .common import PAPER_LAG, scored_as_in_paper
+from .films import Films
 from .fmriprep import entities, find_runs, run_entries
 from .loading import load_entries
 from .reading import Reading
+from ..stimulus.media import RATE
 
 # %% ../../nbs/api/datasets/bold_moments.ipynb #5bf0904f
-_LAG, _CONTEXT = 3, 8
-
-
 def _timeline(
     scan: Recording, videos: Sequence[tuple[float, float, Mapping[str, FloatArray]]]
 ) -> Stimulus:
@@ -39,7 +36,7 @@ def _timeline(
         ]
         if len({features.shape[1] for _, _, features in shown}) > 1:
             raise InputError(f"The videos' '{modality}' features differ in width.")
-        columns[modality], mask = event_interpolation(times, shown, FEATURE_RATE)
+        columns[modality], mask = event_interpolation(times, shown, RATE)
         present.append(mask)
     stimulus = Stimulus.from_modalities(scan.name, columns)
     return replace(stimulus, present=np.column_stack(present)) if present else stimulus
@@ -56,16 +53,7 @@ def bold_moments(
     root: Path, reading: Reading, features: Path | None = None, space: str | None = None
 ) -> Study:
     """The dataset in `root`. `features` is a folder with `1001.npy` to `1102.npy`, at 2 Hz."""
-    findings, inputs = Findings(), {}
-
-    @cache
-    def video(file: str) -> dict[str, FloatArray]:
-        sources = feature_sources(features, Path(file).stem)
-        inputs.update(
-            {source.path.name: reading.checksum(source.path) for source in sources.values()}
-        )
-        return {modality: read_series(source.path).values for modality, source in sources.items()}
-
+    findings, films = Findings(), Films(root, features, reading)
     runs = find_runs(root / "derivatives/versionB/fmriprep", reading, "test", space)
     entries = [
         replace(
@@ -73,21 +61,28 @@ def bold_moments(
             group="test videos",
             events=root / entry.subject / f"ses-{entities(stem)['ses']}/func/{stem}_events.tsv",
         )
-        for stem, entry in zip(runs, run_entries(runs, None, lambda _: None, findings), strict=True)
+        for stem, entry in zip(
+            runs, run_entries(runs, films, lambda _: None, findings), strict=True
+        )
     ]
     study, scans = load_entries(entries, root, reading, findings), []
+    shown = (Path(e.stimulus_file).stem for scan in study for e in scan.events if e.stimulus_file)
+    video = {
+        name: {
+            modality: track.binned(1 / RATE, start=0, frames=0) for modality, track in own.items()
+        }
+        for name, own in films.tracks(shown).items()
+    }
     for scan in study:
         with findings.at():
             videos = [
-                (e.onset, e.duration, video(e.stimulus_file))
+                (e.onset, e.duration, video[Path(e.stimulus_file).stem])
                 for e in scan.events
                 if e.stimulus_file
             ]
-            scans.append(
-                scan.updated(
-                    stimulus=_timeline(scan, videos), scored=(_LAG + _CONTEXT, scan.n_frames)
-                )
-            )
+            scans.append(scored_as_in_paper(scan.updated(stimulus=_timeline(scan, videos))))
     findings.raise_faults()
     folds = [{scan.name: _part(scan, fold) for scan in scans} for fold in range(5)]
-    return study.with_recordings(scans, inputs=inputs, defaults={"lag": _LAG}, folds=folds)
+    return study.with_recordings(
+        scans, films.notes, films.inputs, defaults={"lag": PAPER_LAG}, folds=folds
+    )

@@ -9,6 +9,7 @@ __all__ = ['PRESETS', 'takes', 'open_study']
 import inspect
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from ..space.tokenizer import load_tokenizer
 PRESETS = {
     "hcp": "hcp_movies.hcp_movies",
     "hcp-rest-7t": "hcp.hcp_rest_7t",
+    "hcp-demo": "hcp.hcp_demo",
     "hcp-rest-3t": "hcp.hcp_rest_3t",
     "hcp-tasks": "hcp.hcp_tasks",
     "bold-moments": "bold_moments.bold_moments",
@@ -53,13 +55,34 @@ def _simulated_dense(root: Path, reading: Reading) -> Study:
     return DenseCohort.on_fsaverage5(reading.tokenizer).study()
 
 
+def _simulated_film(root: Path, reading: Reading) -> Study:
+    from brainnb.simulate.film import VERSION, write_film_study
+
+    if not (folder := reading.cache.path("simulated-film", VERSION)).exists():
+        with reading.cache.writing(folder) as scratch:
+            write_film_study(scratch, cache=reading.cache)
+    study = read_manifest(
+        folder / "study.tsv", replace(reading, encoders=reading.encoders or ["basic"])
+    )
+    planted = (
+        "These data are simulated: the visual regions follow the films' pixels, the auditory ones their "
+        "spectrum, both 4 frames later, and none follows the words."
+    )
+    return study.with_recordings(study, [planted])
+
+
+_SIMULATED = {
+    "simulated": _simulated,
+    "simulated-dense": _simulated_dense,
+    "simulated-film": _simulated_film,
+}
+
+
 def _loader(data: str) -> tuple[Callable[..., Study], Path]:
     settings, (name, _, folder) = read_settings(), data.partition(":")
     name = name.lower()
-    if data.lower() in (
-        simulated := {"simulated": _simulated, "simulated-dense": _simulated_dense}
-    ):
-        return simulated[name], Path()
+    if data.lower() in _SIMULATED:
+        return _SIMULATED[name], Path()
     if name not in PRESETS:
         if (
             not (path := settings.locate(Path(data))).exists()
@@ -67,7 +90,7 @@ def _loader(data: str) -> tuple[Callable[..., Study], Path]:
             and (folder or not path.suffix)
         ):
             raise InputError(
-                f"{unknown_name('dataset', name, [*PRESETS, *simulated])} Or give a manifest's path."
+                f"{unknown_name('dataset', name, [*PRESETS, *_SIMULATED])} Or give a manifest's path."
             )
         return read_manifest, path
     module, function = PRESETS[name].split(".")
@@ -99,6 +122,9 @@ def open_study(
     task: str | None = None,
     space: str | None = None,
     context: int = 0,
+    encoders: Sequence[str] = ("auto",),
+    zscore_columns: bool = False,
+    device: str | None = None,
 ) -> Study:
     """The study that `data` names. The other parameters are the benchmark's; see `brainnb list`."""
     load, root = _loader(os.fspath(data))
@@ -109,7 +135,7 @@ def open_study(
     paths = {"features": features, "families": families, "timing": timing}
     options: dict[str, Any] = {name: locate(path) for name, path in paths.items() if path}
     options |= {name: text for name, text in {"task": task, "space": space}.items() if text}
-    if unused := options.keys() - inspect.signature(load).parameters.keys():
+    if unused := options.keys() - (accepted := inspect.signature(load).parameters.keys()):
         raise InputError(f"data={data} has no use for {some(sorted(unused))}. Leave it out.")
     if tokenizer and (atlas or regions):
         raise InputError("A tokenizer has its own regions. Leave out atlas and regions.")
@@ -124,5 +150,18 @@ def open_study(
     tokens = load_tokenizer(locate(tokenizer)) if tokenizer else None
     if atlas:
         tokens = read_atlas(*map(locate, str(atlas).split(",")), regions=table)
-    patterns = confounds.split(",") if isinstance(confounds, str) else confounds
-    return load(root, Reading(tokens, table, patterns, censor, context), **options)
+    patterns, names = (x.split(",") if isinstance(x, str) else x for x in (confounds, encoders))
+    names = [name for name in names if name != "auto"]
+    reading = Reading(
+        tokens,
+        table,
+        patterns,
+        censor,
+        context,
+        zscore_columns,
+        names,
+        device or read_settings().device,
+    )
+    if names and load not in (read_manifest, _simulated_film) and "features" not in accepted:
+        raise InputError(f"data={data} has no films. Leave out encoders.")
+    return load(root, reading, **options)

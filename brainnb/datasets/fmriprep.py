@@ -14,7 +14,8 @@ from pathlib import Path
 from ..core.errors import Findings, InputError, some
 from ..data.manifest import Entry, Source
 from ..data.study import Study
-from .common import FEATURE_RATE, feature_sources, read_families, require_runs
+from .common import read_families, require_runs
+from .films import Films
 from .loading import load_entries
 from .reading import Reading
 
@@ -62,29 +63,28 @@ def find_runs(
 
 def run_entries(
     runs: dict[str, Path],
-    features: Path | None,
+    films: Films,
     film_of: Callable[[dict[str, str]], str | None],
     findings: Findings,
 ) -> Iterator[Entry]:
     """An entry for each run. `film_of` names its stimulus, from the entities in its file name."""
     for stem, file in runs.items():
-        parts, sources = entities(stem), {}
+        parts, shown = entities(stem), {}
         film, subject = film_of(parts), f"sub-{parts['sub']}"
         with findings.at():
-            sources = feature_sources(features, film) if film else {}
+            shown = films.entry_fields(film) if film else {}
         older = file.with_name(f"{stem}_desc-confounds_regressors.tsv")  # before fMRIPrep 20.2
         yield Entry(
             place=stem,
             subject=subject,
             run=stem.removeprefix(f"{subject}_"),
             bold=Source(file),
-            features=sources,
             stimulus_name=film,
-            numbers={"feature_rate": FEATURE_RATE} if sources else {},
             confounds=older
             if older.exists()
             else file.with_name(f"{stem}_desc-confounds_timeseries.tsv"),
             task=parts["task"],
+            **shown,
         )
 
 
@@ -103,9 +103,8 @@ def fmriprep(
 ) -> Study:
     """The runs of the tasks that match `task`. `features` has `TASK.npy`, or `TASK_run-1.npy` and so on."""
     findings, family = Findings(), read_families(families)
-    entries = list(
-        run_entries(find_runs(root, reading, task, space), features, _task_and_run, findings)
-    )
+    runs = find_runs(root, reading, task, space)
+    entries = list(run_entries(runs, Films(root, features, reading), _task_and_run, findings))
     related = {
         e.subject: family.get(e.subject) or family.get(e.subject.removeprefix("sub-"))
         for e in entries

@@ -12,15 +12,14 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from ..core.arrays import FloatArray
+from ..core.arrays import FloatArray, LazyArray
 from ..core.errors import Findings, InputError, some
-from ..data.alignment import bin_average
-from ..data.recording import LazyBold, Recording
-from ..data.series import read_series
+from ..data.recording import Recording
 from ..data.stimulus import Stimulus
 from ..data.study import Study, is_small_gap
 from ..data.tables import read_table
-from .common import FEATURE_RATE, feature_sources
+from .common import PAPER_LAG
+from .films import Films
 from .hcp import load_runs
 from .reading import Reading
 
@@ -120,7 +119,7 @@ def _cut(run: Recording, frames: slice) -> FloatArray:
 def _showings(run: Recording, clips: Sequence[tuple[Stimulus, int, int]]) -> Iterator[Recording]:
     for number, (stimulus, first, stop) in enumerate(clips, 1):
         frames = slice(max(first - _FIXATION, 0), stop)
-        bold = LazyBold((stop - frames.start, run.n_regions), partial(_cut, run, frames))
+        bold = LazyArray((stop - frames.start, run.n_regions), partial(_cut, run, frames))
         yield replace(
             run,
             bold=bold,
@@ -142,18 +141,20 @@ def hcp_movies(
 
     `features` is a folder with those of whole films: `7T_MOVIE1_CC1.npy`, `7T_MOVIE1_CC1_v2.npy` and so on.
     """
-    first_version, inputs = read_timing(timing) if timing else CLIPS, {}
+    first_version, films = read_timing(timing) if timing else CLIPS, Films(root, features, reading)
+    runs = load_runs(root, [f"tfMRI_{run}" for run in FILMS], 1.0, reading, families)
+    versions = {"_v2" * (run.subject in SECOND_VERSION) for run in runs}
+    tracks = films.tracks(film + version for film in FILMS.values() for version in versions)
 
     @cache
     def clips(run: str, second: bool) -> list[tuple[Stimulus, int, int]]:
         """The stimulus and the frames of each clip, which all viewers of a version share."""
         found = {}
-        for modality, source in feature_sources(features, FILMS[run] + "_v2" * second).items():
-            found[modality] = bin_average(read_series(source.path).values, FEATURE_RATE, tr=1)
-            inputs[source.path.name] = reading.checksum(source.path)
+        for modality, track in tracks[film := FILMS[run] + "_v2" * second].items():
+            found[modality] = track.binned(tr=1, start=0, frames=_FRAMES[run])
             if not is_small_gap(len(found[modality]) - _FRAMES[run], _FRAMES[run], tr=1):
                 raise InputError(
-                    f"{source} lasts {len(found[modality])} s at 2 Hz, but its film lasts {_FRAMES[run]} s."
+                    f"{track.source} lasts {len(found[modality])} s, but {film} lasts {_FRAMES[run]} s."
                 )
         frames = [
             (name, math.ceil(start), math.ceil(end))
@@ -164,7 +165,6 @@ def hcp_movies(
             for name, a, b in frames
         ]
 
-    runs = load_runs(root, [f"tfMRI_{run}" for run in FILMS], 1.0, reading, families)
     findings = Findings()
     recordings: list[Recording] = []
     for run in runs:
@@ -180,6 +180,5 @@ def hcp_movies(
     notes = [
         "Clip times are published only for the films' second version, and are used for the first too."
     ] * assumed
-    return runs.with_recordings(
-        recordings, notes, inputs, defaults={"lag": 3, "zscore_runs": False}
-    )
+    defaults = {"lag": PAPER_LAG, "zscore_runs": False}
+    return runs.with_recordings(recordings, notes + films.notes, films.inputs, defaults=defaults)

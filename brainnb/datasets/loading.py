@@ -8,7 +8,7 @@ __all__ = ['MAX_REGIONS', 'load_entries', 'read_manifest']
 # %% ../../nbs/api/datasets/loading.ipynb #db80d855
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,14 +16,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.arrays import BoolArray, FloatArray, IntArray
+from ..core.arrays import BoolArray, FloatArray, IntArray, LazyArray
 from ..core.errors import Findings, InputError, some
-from ..core.resources import progress, require_memory
+from ..core.resources import progress
 from ..data.confounds import regress_out
 from ..data.events import read_events
 from ..data.feature_files import FeatureFiles
 from ..data.manifest import Entry, Source, read_entries
-from ..data.recording import LazyBold, Recording, find_masks
+from ..data.recording import Recording, find_masks
 from ..data.regions import ColumnMap, read_regions
 from ..data.series import read_sidecar, sidecar_path
 from ..data.splits import split_faults
@@ -46,7 +46,7 @@ class _Scan:
     dead: BoolArray
     censored: BoolArray
     digest: bytes
-    read: Callable[[], FloatArray]
+    values: LazyArray
     coverage: FloatArray | None
 
 
@@ -81,7 +81,7 @@ class _Report:
 
 
 def _scan(entry: Entry, source: Source, reading: Reading, report: _Report) -> _Scan:
-    series, read, coverage = reading.series(source)
+    series, again, coverage = reading.series(source)
     values, (frames, width) = series.values, series.values.shape
     if width > MAX_REGIONS:
         raise InputError(
@@ -97,7 +97,7 @@ def _scan(entry: Entry, source: Source, reading: Reading, report: _Report) -> _S
         series.tr,
         *masks,
         hashlib.sha256(values.data).digest(),
-        read,
+        again,
         coverage,
     )
 
@@ -106,7 +106,7 @@ def _finished(
     scan: _Scan, basis: FloatArray | None, columns: IntArray, shape: tuple[int, int]
 ) -> FloatArray:
     """The run's BOLD: masked, cleaned, trimmed, and in the study's columns."""
-    values = scan.read()
+    values = scan.values.read()
     if scan.dead.any() or scan.censored.any():
         values = np.where(scan.dead | scan.censored[:, None], 0, values)
     if basis is not None:
@@ -168,7 +168,9 @@ def _recording(
                 f"has its confounds ({some(reading.confounds)}) and a trend regressed out."
             )
     return Recording(
-        LazyBold(shape, partial(_finished, replace(scan, censored=censored), basis, placed, shape)),
+        LazyArray(
+            shape, partial(_finished, replace(scan, censored=censored), basis, placed, shape)
+        ),
         tr=tr,
         stimulus=stimulus,
         onset=onset,
@@ -189,21 +191,51 @@ def _looks_transposed(scans: Sequence[_Scan]) -> bool:
     return len(set(rows)) == 1 and len(set(widths)) > 1 and min(widths) > rows[0]
 
 
-def _scan_all(
-    entries: Sequence[Entry], reading: Reading, report: _Report
-) -> list[tuple[Entry, _Scan]]:
-    scans: list[tuple[Entry, _Scan]] = []
+def _scan_all(entries: Sequence[Entry], reading: Reading, report: _Report) -> dict[int, _Scan]:
+    scans: dict[int, _Scan] = {}
     first: dict[bytes, Entry] = {}
-    for entry in progress(entries, "Reading runs"):
+    for number, entry in enumerate(progress(entries, "Reading runs")):
         with report.findings.at(entry.place):
             if entry.bold:
-                scans.append((entry, scan := _scan(entry, entry.bold, reading, report)))
+                scans[number] = scan = _scan(entry, entry.bold, reading, report)
                 if (earlier := first.setdefault(scan.digest, entry)) is not entry:
                     raise InputError(
                         f"{entry.bold} holds the same BOLD as {earlier.place}. A run that is listed "
                         "twice can be both fitted and tested; remove one."
                     )
     return scans
+
+
+def _with_film_features(
+    entries: Sequence[Entry], root: Path, reading: Reading, findings: Findings
+) -> tuple[Sequence[Entry], dict[str, str]]:
+    """The entries with the features of their `media`, and the checksums of those features."""
+    films = list(dict.fromkeys((e.media, e.transcript) for e in entries if e.media))
+    if findings.faults or not films:  # encoding may take hours, so known faults come first
+        return entries, {}
+    found = dict(zip(films, reading.extract(films), strict=True))
+    if not reading.encoders:
+        findings.notes.append(
+            "The films' features are the simple baselines. For pretrained ones, give encoders=small."
+        )
+    findings.notes += dict.fromkeys(note for own in found.values() for note in own.notes)
+    encoded = []
+    for entry in entries:
+        if entry.media:
+            made = {
+                m: Source(file) for m, file in found[entry.media, entry.transcript].files.items()
+            }
+            if both := made.keys() & entry.features.keys():
+                raise InputError(
+                    f"{entry.place}: an encoder is called {some(both)}. Rename the column."
+                )
+            entry = replace(entry, features={**made, **entry.features})
+        encoded.append(entry)
+    return encoded, {
+        f"{os.path.relpath(own.film.path, root)} ({name})": reading.cache.checksum(file)
+        for own in found.values()
+        for name, file in own.files.items()
+    }
 
 
 def load_entries(
@@ -219,18 +251,14 @@ def load_entries(
     paths from `root`.
     """
     files = {s.path for entry in entries for s in (entry.bold, *entry.features.values()) if s}
-    arrays = [file for file in files if file.suffix == ".npy" and file.is_file()]
-    # Their size on disk, seen at once, is a floor on what a job will hold.
-    if not reading.tokenizer:
-        require_memory(
-            sum(file.stat().st_size for file in arrays) / 2,
-            "Holding this study's arrays",
-            "List fewer runs.",
-        )
-    report, features = _Report(findings), FeatureFiles(entries, root, findings)
+    report, inputs = _Report(findings), dict[str, str]()
+    scan_of = _scan_all(entries, reading, report)
+    with findings.at():
+        entries, inputs = _with_film_features(entries, root, reading, findings)
+    features = FeatureFiles(entries, root, reading.cache, findings)
     entries = [replace(entry, stimulus_name=features.name_of(entry)) for entry in entries]
     findings.faults += split_faults(entries)
-    scanned = _scan_all(entries, reading, report)
+    scanned = [(entries[number], scan) for number, scan in scan_of.items()]
     scans = [scan for _, scan in scanned]
     table = reading.tokenizer.regions if reading.tokenizer else reading.regions
     transposed = table is None and scans and _looks_transposed(scans)
@@ -250,12 +278,15 @@ def load_entries(
         )
     files = {twin for file in files for twin in with_other_hemisphere([file])}
     files |= {*tables, *filter(Path.is_file, map(sidecar_path, files))}
-    files |= {path for entry in entries for path in (entry.confounds, entry.events) if path}
-    inputs = {
-        os.path.relpath(file, root): reading.checksum(file)
+    files |= {path for entry in entries for path in entry.other_files}
+    inputs |= {
+        os.path.relpath(file, root): reading.cache.checksum(file)
         for file in progress(sorted(files), "Hashing")
     }
-    inputs |= {"(tokens)": reading.tokenizer.digest()} if reading.tokenizer else {}
+    if reading.tokenizer:
+        inputs["(tokens of z-scores)" if reading.zscore_columns else "(tokens)"] = (
+            reading.tokenizer.digest()
+        )
     return Study(recordings, columns.regions, notes, inputs, tokenizer=reading.tokenizer)
 
 
@@ -267,6 +298,8 @@ def read_manifest(path: str | os.PathLike[str], reading: Reading | None = None) 
     """
     path, findings, reading = Path(path).expanduser(), Findings(), reading or Reading()
     entries, tables = read_entries(path, findings), [path]
+    if reading.encoders and not any(entry.media for entry in entries):
+        findings.faults.append(f"{path} names no films for the encoders. Add a `media` column.")
     if (
         not (reading.regions or reading.tokenizer)
         and (parcels := path.parent / "parcels.tsv").exists()

@@ -19,7 +19,8 @@ from ..core.errors import Findings
 from ..data.manifest import Entry, Source
 from ..data.recording import Recording
 from ..data.study import Study
-from .common import FEATURE_RATE, feature_sources, require_runs, schaefer_regions
+from .common import PAPER_LAG, require_runs, schaefer_regions, scored_as_in_paper
+from .films import Films
 from .fmriprep import entities, find_runs, run_entries
 from .loading import load_entries
 from .reading import Reading
@@ -43,28 +44,26 @@ def _validation_groups(recordings: Sequence[Recording], share: float) -> set[str
 
 # %% ../../nbs/api/datasets/neuromod.ipynb #5ed0a320
 _INCOMPLETE = {"s04e01a", "s04e01b", "s04e13b", "s05e20a", "s06e03a"}
-_LAG, _CONTEXT = 3, 8
 
 
-def _algonauts_entries(file: Path, features: Path | None, findings: Findings) -> Iterator[Entry]:
-    keys, sources, about = [], {}, entities(file.name)
+def _algonauts_entries(file: Path, films: Films, findings: Findings) -> Iterator[Entry]:
+    keys, shown, about = [], {}, entities(file.name)
     with findings.at(), opening(file), h5py.File(file) as content:
         keys = sorted(content, key=lambda key: key.partition("task-")[2])
     for key in keys:
         if (segment := entities(key).get("task", key)) not in _INCOMPLETE:
             with findings.at():
-                sources = feature_sources(features, f"{about['task']}_{segment}")
-            numbers = {"tr": 1.49} | ({"feature_rate": FEATURE_RATE} if sources else {})
+                shown = films.entry_fields(f"{about['task']}_{segment}")
+            shown["numbers"] = {"tr": 1.49} | shown.get("numbers", {})
             subject, run = f"sub-{about['sub']}", key.partition("task-")[2]
             yield Entry(
                 f"{subject}/{run}",
                 subject,
                 run,
                 Source(file, key),
-                sources,
-                segment,
-                numbers,
+                stimulus_name=segment,
                 group=episode_of(segment),
+                **shown,
             )
 
 
@@ -72,7 +71,8 @@ def algonauts(root: Path, reading: Reading, features: Path | None = None) -> Stu
     """The competitors' dataset. `features` has `friends_s01e01a.npy`, `movie10_bourne01.npy` and so on."""
     files, findings = sorted(root.glob("fmri/sub-*/func/*_parcel-1000Par7Net_*bold.h5")), Findings()
     require_runs(files, root, "fmri/sub-*/func/*_parcel-1000Par7Net_*bold.h5")
-    entries = [entry for file in files for entry in _algonauts_entries(file, features, findings)]
+    films = Films(root, features, reading)
+    entries = [entry for file in files for entry in _algonauts_entries(file, films, findings)]
     study = load_entries(
         entries, root, replace(reading, regions=reading.regions or schaefer_regions(1000)), findings
     )
@@ -84,12 +84,8 @@ def algonauts(root: Path, reading: Reading, features: Path | None = None) -> Stu
         }
         for subject in sorted({recording.subject for recording in study})
     ]
-    scored = [
-        recording.updated(scored=(_LAG + _CONTEXT, recording.n_frames)) for recording in study
-    ]
-    return study.with_recordings(
-        scored, defaults={"lag": _LAG, "rollout": 92, "zscore_runs": False}, folds=folds
-    )
+    defaults = {"lag": PAPER_LAG, "rollout": 92, "zscore_runs": False}
+    return study.with_recordings(map(scored_as_in_paper, study), defaults=defaults, folds=folds)
 
 # %% ../../nbs/api/datasets/neuromod.ipynb #63ecf7a8
 def cneuromod(
@@ -100,9 +96,9 @@ def cneuromod(
     space: str | None = None,
 ) -> Study:
     """The derivatives in `root`. `features` has `s01e01a.npy` and so on."""
-    findings = Findings()
+    findings, runs = Findings(), find_runs(root, reading, task, space)
     entries = run_entries(
-        find_runs(root, reading, task, space), features, lambda parts: parts["task"], findings
+        runs, Films(root, features, reading), lambda parts: parts["task"], findings
     )
     study = load_entries(
         [replace(e, group=episode_of(str(e.task))) for e in entries], root, reading, findings

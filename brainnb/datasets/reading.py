@@ -5,36 +5,35 @@
 # %% auto #0
 __all__ = ['Reading']
 
-# %% ../../nbs/api/datasets/reading.ipynb #c422c3d8
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+# %% ../../nbs/api/datasets/reading.ipynb #538a6c73
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.arrays import BoolArray, FloatArray
+from ..core.arrays import BoolArray, FloatArray, LazyArray
+from ..core.cache import Cache
 from ..core.errors import InputError
-from ..core.files import atomic, require_file, sha256
 from ..core.settings import read_settings
 from ..data.confounds import nuisance_basis, read_confounds
 from ..data.manifest import Source
 from ..data.regions import Regions
-from ..data.series import TEXT_SUFFIXES, Series, read_series
+from ..data.series import Series, on_demand, read_series
 from ..space.images import hemisphere, is_image, with_other_hemisphere
 from ..space.tokenizer import Tokenizer
 
-# %% ../../nbs/api/datasets/reading.ipynb #8ee94f69
+if TYPE_CHECKING:
+    from brainnb.stimulus.extraction import Features
+
+# %% ../../nbs/api/datasets/reading.ipynb #e6d31dab
 _CACHE_VERSION = 1
 
 
-def _reread(source: Source, modified: int) -> FloatArray:
-    values = read_series(source.path, source.key).values
-    if source.path.stat().st_mtime_ns != modified:
-        raise InputError(f"{source} has changed since it was checked. Read the manifest again.")
-    return values
+def _token_values(cached: Path) -> FloatArray:
+    return read_series(cached).values[2:]
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,14 @@ class Reading:
         Frames with a framewise displacement above this many millimetres are censored.
     context
         Runs too short for this many frames of history are faults.
+    zscore_columns
+        Whether each vertex or voxel of an image is z-scored over its run before tokens are averaged.
+    encoders
+        What turns films into features. Without any, a manifest's `media` get the set `basic`.
+    device
+        Where pretrained encoders compute.
     cache
-        Where series from images are kept.
+        Where series from images and features of films are kept.
     """
 
     tokenizer: Tokenizer | None = None
@@ -62,68 +67,53 @@ class Reading:
     confounds: Sequence[str] = ("auto",)
     censor: float | None = None
     context: int = 0
-    cache: Path = field(default_factory=lambda: read_settings().cache)
-
-    def checksum(self, path: Path) -> str:
-        """The SHA-256 of a file."""
-        require_file(path)
-        if (now := path.stat()).st_size < 2**24:
-            return sha256(path)
-        identity = str(path.resolve()), now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns
-        memo = self.cache / "checksums" / hashlib.sha256(repr(identity).encode()).hexdigest()
-        if not memo.exists():
-            with self._caching(memo) as scratch:
-                scratch.write_text(sha256(path))
-        return memo.read_text()
-
-    @contextmanager
-    def _caching(self, target: Path) -> Iterator[Path]:
-        try:
-            with atomic(target) as scratch:
-                yield scratch
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to the cache {self.cache}: {error.strerror}. Set `cache` in settings.ini."
-            ) from None
+    zscore_columns: bool = False
+    encoders: Sequence[str] = ()
+    device: str = field(default_factory=lambda: read_settings().device)
+    cache: Cache = field(default_factory=Cache)
 
     @cached_property
-    def _tokens_key(self) -> str:
-        return f"{_CACHE_VERSION} {self.tokenizer.digest() if self.tokenizer else ''}"
+    def _tokens_key(self) -> tuple[object, ...]:
+        return _CACHE_VERSION, self.tokenizer and self.tokenizer.digest(), self.zscore_columns
 
-    def _averaged(self, tokenizer: Tokenizer, source: Source) -> Path:
-        """A cached array whose first two rows are the header's TR and each token's coverage."""
-        files = with_other_hemisphere([source.path])
+    def _cached(self, source: Source) -> Path:
+        """Where a dense run's tokens go, under two rows for the header's TR and their coverage."""
         # A GIFTI file's name may be all that says which hemisphere it is.
         contents = sorted(
-            f"{'.gii' in f.name.lower() and hemisphere(f)} {self.checksum(f)}" for f in files
+            f"{'.gii' in f.name.lower() and hemisphere(f)} {self.cache.checksum(f)}"
+            for f in with_other_hemisphere([source.path])
         )
-        key = " ".join([self._tokens_key, source.key, *contents])
-        cached = self.cache / "series" / f"{hashlib.sha256(key.encode()).hexdigest()}.npy"
-        if not cached.exists():
-            dense = None if is_image(source.path) else read_series(source.path, source.key).values
-            tokens = tokenizer.encode_file(*files) if dense is None else tokenizer.encode(dense)
-            tr = np.full(len(tokenizer), np.nan if tokens.tr is None else tokens.tr)
-            with self._caching(cached) as scratch:
-                np.save(scratch, np.vstack([tr, tokens.coverage, tokens.values]))
-        return cached
+        return self.cache.path("series", (self._tokens_key, source.key, contents), ".npy")
 
-    def series(self, source: Source) -> tuple[Series, Callable[[], FloatArray], FloatArray | None]:
+    def series(self, source: Source) -> tuple[Series, LazyArray, FloatArray | None]:
         """A run's series, a way to get its values again, and for an image the tokens' coverage."""
-        if not (self.tokenizer and is_image(source.path)):
+        tokenizer, dense = self.tokenizer, None
+        cached = self._cached(source) if tokenizer else Path()
+        if not (tokenizer and (is_image(source.path) or cached.exists())):
             series = read_series(source.path, source.key)
-            if not self.tokenizer or series.values.shape[1] < len(self.tokenizer.space):
-                in_memory = source.path.suffix.lower() in TEXT_SUFFIXES  # too slow to parse twice
-                return (
-                    series,
-                    series.values.view
-                    if in_memory
-                    else partial(_reread, source, source.path.stat().st_mtime_ns),
-                    None,
+            if not tokenizer or (dense := series.values).shape[1] < len(tokenizer.space):
+                return series, on_demand(source.path, source.key, series), None
+        if not cached.exists():
+            tokens = (
+                tokenizer.encode_file(
+                    *with_other_hemisphere([source.path]), zscore=self.zscore_columns
                 )
-        cached = self._averaged(self.tokenizer, source)
+                if dense is None
+                else tokenizer.encode(dense, self.zscore_columns)
+            )
+            stated = np.full(len(tokenizer), np.nan if tokens.tr is None else tokens.tr)
+            with self.cache.writing(cached) as scratch:
+                np.save(scratch, np.vstack([stated, tokens.coverage, tokens.values]))
         stored = read_series(cached).values
         tr = None if np.isnan(stored[0, 0]) else float(stored[0, 0])
-        return Series(stored[2:], tr=tr), lambda: read_series(cached).values[2:], stored[1].copy()
+        again = LazyArray(stored[2:].shape, partial(_token_values, cached))
+        return Series(stored[2:], tr=tr), again, stored[1].copy()
+
+    def extract(self, films: Sequence[tuple[Path, Path | None]]) -> "list[Features]":
+        """The features of each film, with its transcript if it has one."""
+        from brainnb.stimulus.extraction import extract_all
+
+        return extract_all(films, self.encoders or ["basic"], device=self.device, cache=self.cache)
 
     def cleaning(
         self, path: Path | None, censored: BoolArray

@@ -90,9 +90,12 @@ def run_experiment(
     given = experiment.convert(parameters or {})
     out = out or given.get("out") or settings.new_run_folder(name)
     # Absolute paths let the executed notebook run again from its own folder.
+    given = {
+        key: experiment.parameters[key].absolute(v, settings.locate) for key, v in given.items()
+    }
     for key in given.keys() & _PATHS:
         if (
-            given[key]
+            isinstance(given[key], str)
             and (path := settings.locate(Path(given[key]))).exists()
             and not (key == "data" and path.is_dir())
         ):

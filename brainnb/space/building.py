@@ -57,9 +57,7 @@ def build_tokenizer(
     """
     if metric not in (metrics := ("geodesic", "euclidean")):
         raise unknown_name("metric", metric, metrics)
-    space = space or Space(
-        [Part(structure, np.arange(len(mesh)), len(mesh)) for structure, mesh in meshes.items()]
-    )
+    space = space or Space.of_meshes(meshes)
     surfaces, volumes = (
         [p for p in space.parts if bool(p.mesh_size) == flat] for flat in (True, False)
     )

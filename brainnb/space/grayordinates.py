@@ -7,7 +7,7 @@ __all__ = ['LEFT', 'RIGHT', 'OTHER', 'Part', 'Space']
 
 # %% ../../nbs/api/space/grayordinates.ipynb #aa9bf6da
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
@@ -76,6 +76,11 @@ class Space:
         """Every voxel of a volume, in the order of a NIfTI file."""
         voxels = np.indices(shape[::-1], np.int16).reshape(3, -1)[::-1].T
         return cls([Part(OTHER, voxels)], affine, tuple(map(int, shape)))
+
+    @classmethod
+    def of_meshes(cls, meshes: Mapping[str, Sized]) -> Self:
+        """Every vertex of each structure's mesh."""
+        return cls([Part(name, np.arange(len(mesh)), len(mesh)) for name, mesh in meshes.items()])
 
     def __len__(self) -> int:
         return sum(len(part.indices) for part in self.parts)

@@ -18,7 +18,7 @@ from nibabel import cifti2
 from ..core.arrays import FloatArray
 from ..core.errors import InputError, some
 from ..core.files import atomic
-from .grayordinates import Part, Space
+from .grayordinates import Space
 from .images import Image
 from .meshes import Mesh
 from .tokenizer import Tokenizer
@@ -91,9 +91,7 @@ def structural_features(
         name: tokenizer.encode_file(path).values[0] for name, path in maps.items()
     }
     if meshes:
-        space = Space(
-            [Part(structure, np.arange(len(mesh)), len(mesh)) for structure, mesh in meshes.items()]
-        )
+        space = Space.of_meshes(meshes)
         areas = np.concatenate([mesh.vertex_areas() for mesh in meshes.values()])[None]
         features["area"] = tokenizer.read(
             Image("The surfaces", space, lambda: iter([areas]))

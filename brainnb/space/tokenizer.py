@@ -22,7 +22,7 @@ from ..core.arrays import FloatArray, IntArray, read_only
 from ..core.bundles import read_bundle, write_bundle
 from ..core.errors import InputError
 from ..data.regions import Regions
-from .averaging import Tokens, average
+from .averaging import Tokens, average, average_zscores
 from .grayordinates import Part, Space
 from .images import Image, open_image
 from .meshes import Mesh
@@ -52,7 +52,10 @@ class Tokenizer:
     @property
     def sizes(self) -> IntArray:
         """The number of columns in each token."""
-        return np.bincount(self.labels + 1, minlength=len(self) + 1)[1:]
+        return self._count(self.labels)
+
+    def _count(self, labels: IntArray) -> IntArray:
+        return np.bincount(labels + 1, minlength=len(self) + 1)[1:]
 
     def digest(self) -> str:
         """A checksum of all that `encode` depends on."""
@@ -100,7 +103,7 @@ class Tokenizer:
             for p in space.parts
         ]
         labels = np.concatenate(parts)
-        found = np.bincount(labels + 1, minlength=len(self) + 1)[1:]
+        found = self._count(labels)
         # A slab may miss most tokens, but a file of the wrong kind, or of one hemisphere, is a mistake.
         if self.space.meshes.keys() != space.meshes.keys() and np.count_nonzero(found) < 0.55 * len(
             self
@@ -115,21 +118,22 @@ class Tokenizer:
             raise InputError(
                 f"{name} does not overlap any token. Both must be in the same template space."
             )
-        in_volume = np.bincount(grid[grid >= 0], minlength=len(self))
+        in_volume = self._count(grid.ravel())
         return labels, self.sizes - in_volume + in_volume / abs(np.linalg.det(to_own))
 
-    def read(self, image: Image) -> Tokens:
-        """Average an image into tokens, a block at a time."""
-        labels, expected = self.match(image.space, image.name)
-        return replace(
-            average(image.blocks(), image.by_column, labels, expected, image.name), tr=image.tr
+    def read(self, image: Image, zscore: bool = False) -> Tokens:
+        """Average an image into tokens, a block at a time; with `zscore`, its columns' z-scores."""
+        layout = image.by_column, *self.match(image.space, image.name), image.name
+        tokens = (
+            average_zscores(image.blocks, *layout) if zscore else average(image.blocks(), *layout)
         )
+        return replace(tokens, tr=image.tr)
 
-    def encode_file(self, *paths: str | os.PathLike[str]) -> Tokens:
+    def encode_file(self, *paths: str | os.PathLike[str], zscore: bool = False) -> Tokens:
         """Average a CIFTI or NIfTI file, or a pair of GIFTI files."""
-        return self.read(open_image(*paths))
+        return self.read(open_image(*paths), zscore)
 
-    def encode(self, dense: FloatArray) -> Tokens:
+    def encode(self, dense: FloatArray, zscore: bool = False) -> Tokens:
         """Average `(frames, columns)` of the tokenizer's own space, or of its whole meshes."""
         values, space = np.atleast_2d(read_only(dense)), self.space
         whole = [
@@ -141,7 +145,9 @@ class Tokenizer:
             raise InputError(
                 f"The array is {values.shape}; expected frames x {' or '.join(map(str, spaces))} columns."
             )
-        return self.read(Image("The array", spaces[values.shape[1]], lambda: iter([values])))
+        return self.read(
+            Image("The array", spaces[values.shape[1]], lambda: iter([values])), zscore
+        )
 
     def decode(self, values: FloatArray) -> FloatArray:
         """Give each column its token's value, along the last axis; NaN where it has no token."""
@@ -156,10 +162,7 @@ class Tokenizer:
 
     def structures(self) -> IntArray:
         """For each token, the part of the space that holds most of it."""
-        counts = [
-            np.bincount(self.labels[own] + 1, minlength=len(self) + 1)[1:]
-            for _, own in self.space.spans()
-        ]
+        counts = [self._count(self.labels[own]) for _, own in self.space.spans()]
         return np.argmax(counts, axis=0)
 
     def table(self) -> pd.DataFrame:

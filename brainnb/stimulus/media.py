@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import av
 import numpy as np
@@ -145,7 +145,7 @@ def upright(frame: av.VideoFrame, image: NDArray[Any]) -> NDArray[Any]:
 
 def as_rgb(frame: av.VideoFrame) -> NDArray[np.uint8]:
     """`(height, width, 3)` as it is displayed: upright, and with square pixels, which DVDs lack."""
-    width = round(frame.width * (frame.opaque or 1))
+    width = round(frame.width * cast(float, frame.opaque or 1))
     return upright(frame, frame.to_ndarray(width=width, height=frame.height, format="rgb24"))
 
 # %% ../../nbs/api/stimulus/media.ipynb #b6656726
@@ -157,14 +157,15 @@ def _mono(film: Film) -> Iterator[tuple[int, FloatArray]]:
         for frame in chain(alike, [None]):
             for block in resampler.resample(frame):
                 samples = block.to_ndarray().reshape(block.samples, -1).mean(axis=1)
-                yield round((block.time - film.origin) * SOUND_RATE), samples
+                yield round(((block.time or 0) - film.origin) * SOUND_RATE), samples
 
 
 class Soundtrack:
     """A film's sound, read forwards."""
 
     def __init__(self, film: Film) -> None:
-        self._blocks, self._end = _mono(film), None
+        self._blocks = _mono(film)
+        self._end: int | None = None
         self._held: list[tuple[int, FloatArray]] = []
 
     def read(self, start: int, stop: int) -> FloatArray:

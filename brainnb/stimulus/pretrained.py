@@ -57,7 +57,7 @@ class PretrainedEncoder(Encoder):
         with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, reduced):
             states = self.network(**tensors, **options, output_hidden_states=True).hidden_states
         half, most = (len(states) - 1) // 2, 3 * (len(states) - 1) // 4
-        means = [
+        means: list[Any] = [
             sum(state.float().mean(dim=1) if pool else state.float() for state in group)
             / len(group)
             for group in (states[half : max(most, half + 1)], states[most:])

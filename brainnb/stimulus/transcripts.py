@@ -89,7 +89,7 @@ def _subtitle_words(path: Path, lines: list[str], findings: Findings) -> Iterato
 
 def read_transcript(path: Path) -> tuple[Word, ...]:
     """The words in a file, in order of time."""
-    text, findings, words = read_text(path, limit=2**26), Findings(), []
+    text, findings, words = read_text(path, limit=2**26), Findings(), list[Word]()
     if path.suffix.lower() in (".srt", ".vtt"):
         words += _subtitle_words(path, [line.strip() for line in text.splitlines()], findings)
     else:
