@@ -9,6 +9,7 @@ __all__ = ['SHARES', 'CONDITIONS', 'load_runs', 'hcp_rest_7t', 'hcp_demo', 'hcp_
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from ..core.errors import Findings, InputError, some

@@ -78,7 +78,9 @@ def open_studies(
     ]:
         raise InputError(f"None of the datasets has a use for {some(unused)}. Leave it out.")
     return [
-        open_study(name, regions, atlas, tokenizer, confounds, censor, **taken[name])
+        open_study(
+            name, regions, atlas, tokenizer, confounds, censor, zscore_columns=True, **taken[name]
+        )
         for name in names
     ]
 

@@ -107,7 +107,8 @@ def _figures(arguments: argparse.Namespace) -> None:
 
     if arguments.words:
         raise InputError(f"Cannot use '{arguments.words[0]}'. See `brainnb figures --help`.")
-    print(*export_figures(arguments.run, arguments.out, arguments.formats.split(",")), sep="\n")
+    formats = arguments.formats.split(",")
+    print(*export_figures(arguments.run, arguments.out, formats, arguments.overwrite), sep="\n")
 
 # %% ../../nbs/api/run/cli.ipynb #6557b2b4
 def _parser() -> argparse.ArgumentParser:
@@ -139,6 +140,7 @@ def _parser() -> argparse.ArgumentParser:
     figures.add_argument("run", metavar="RUN", help="the run's folder")
     figures.add_argument("--out", metavar="DIR", help="by default, figures/ in the run's folder")
     figures.add_argument("--formats", default="svg", help="any of svg,pdf,png; by default svg")
+    figures.add_argument("--overwrite", action="store_true", help="replace files in DIR")
     figures.set_defaults(command=_figures, words=[])
     return parser
 

@@ -105,7 +105,7 @@ class Whisper:
             while time < film.duration - 0.1:
                 end = min(time + _WINDOW, film.duration)
                 heard = self.hear(sound.read(round(time * SOUND_RATE), round(end * SOUND_RATE)))
-                step = _WINDOW if end == film.duration else _WINDOW - _MARGIN
+                step: float = _WINDOW if end == film.duration else _WINDOW - _MARGIN
                 kept = [word for word in heard if word.end <= step]
                 words += [
                     Word(w.text, round(time + w.start, 3), round(time + w.end, 3)) for w in kept
