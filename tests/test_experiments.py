@@ -1,83 +1,67 @@
-"""Every experiment with its defaults, and its report in a real browser."""
-
-import shutil
+"""Every experiment with its defaults, and its report in a real browser. The site shares these runs."""
 
 import numpy as np
 import pandas as pd
 import pytest
+from browser import wait_for_figures, watched_page
 from helpers import manifest_rows, planted_study, write_manifest
 
 from brainnb import run_experiment
+from brainnb.explore.scores import explore_run
 from brainnb.run.experiments import list_experiments
-
-SOFTWARE_WEBGL = [
-    "--use-angle=swiftshader",
-    "--enable-unsafe-swiftshader",
-    "--ignore-gpu-blocklist",
-]
+from brainnb.run.figures import figure_numbers, report_figures
+from website.outputs import experiment_run
 
 
 @pytest.fixture(scope="module", params=[experiment.name for experiment in list_experiments()])
-def run(request, tmp_path_factory):
-    return run_experiment(request.param, out=tmp_path_factory.mktemp(request.param))
-
-
-@pytest.fixture
-def page():
-    """A page that fails the test on any script error or request to the network."""
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=SOFTWARE_WEBGL
-        )
-        page, problems = browser.new_page(offline=True), []
-        page.on("pageerror", problems.append)
-        page.on(
-            "console", lambda message: message.type == "error" and problems.append(message.text)
-        )
-        page.on(
-            "request",
-            lambda r: r.url.startswith(("file:", "data:", "blob:")) or problems.append(r.url),
-        )
-        yield page
-        browser.close()
-    assert not problems
+def run(request):
+    return experiment_run(request.param)
 
 
 @pytest.mark.experiment
 def test_the_defaults_give_results(run):
-    if "scores.tsv" not in run.record["files"]:
-        tables = [pd.read_csv(table, sep="\t") for table in run.folder.glob("*.tsv")]
-        assert tables
-        assert all(table.notna().any(axis=None) for table in tables)
-        return
-    summary = run.scores.summary()
-    assert np.isfinite(summary.r).all()
-    assert summary.r.max() > 0.5
+    tables = [pd.read_csv(table, sep="\t") for table in run.folder.glob("*.tsv")]
+    assert tables
+    assert all(table.notna().any(axis=None) for table in tables)
+    if run.has_scores:
+        summary = run.scores.summary()
+        assert np.isfinite(summary.r).all()
+        assert summary.r.max() > 0.5
+
+
+@pytest.mark.experiment
+def test_the_run_opens_in_the_explorer_and_its_figures_have_numbers(run):
+    assert explore_run(run.folder).children
+    for heading, figure in report_figures(run):
+        assert len(figure_numbers(figure)) or figure.data[0].type == "mesh3d", heading
 
 
 @pytest.mark.browser
-def test_the_report_draws_every_figure_offline(run, page):
-    page.goto((run.folder / "report.html").as_uri())
-    figures = page.locator(".figure").all()
-    assert figures
-    for figure in figures:
-        figure.locator(".trace, canvas").first.wait_for(state="attached")
+def test_the_report_draws_every_figure_offline(run):
+    with watched_page() as page:
+        page.goto((run.folder / "report.html").as_uri())
+        assert wait_for_figures(page)
 
 
 @pytest.mark.browser
-def test_users_text_stays_text(page, tmp_path):
+def test_users_text_stays_text(tmp_path):
     markup = "</script><img src=x onerror=alert(1)><b>"
     rows = manifest_rows(tmp_path, planted_study(subjects=4))
     for row in rows:
         row |= {"subject": markup + row["subject"], markup: "x"}
+    labels = ["<script>", *(f"{markup}{n}" for n in range(4))]
     (tmp_path / "parcels.tsv").write_text(
-        "label\tnetwork_label\n" + "".join(f"{markup}{n}\t{markup}\n" for n in range(5))
+        "label\tnetwork_label\n" + "".join(f"{label}\t{markup}\n" for label in labels)
     )
-    run = run_experiment(
+    benchmark = run_experiment(
         "benchmark", {"data": write_manifest(tmp_path, rows), "refresh": 1}, tmp_path / "out"
     )
-    page.goto((run.folder / "report.html").as_uri())
-    assert page.locator("img, b").count() == 0
-    assert page.locator(".xtick text", has_text="<img").text_content() == markup
+    regional = run_experiment(
+        "regional", {"run": benchmark.folder, "refresh": 1}, tmp_path / "regional"
+    )
+    with watched_page() as page:
+        for run, shown in ((benchmark, markup), (regional, "<script>")):
+            page.goto((run.folder / "report.html").as_uri())
+            wait_for_figures(page)
+            assert page.locator("img, b").count() == 0
+            assert shown in page.locator(".xtick text").all_text_contents()

@@ -9,6 +9,7 @@ __all__ = ['fisher_z', 'known_mean', 'fisher_mean', 'leave_one_out', 'aligned_re
 # %% ../../nbs/api/evaluate/consistency.ipynb #d0cbacd8
 from collections.abc import Iterator, Sequence
 
+import numba
 import numpy as np
 
 from ..core.arrays import FloatArray, IntArray, is_constant
@@ -35,45 +36,82 @@ def fisher_mean(r: FloatArray, axis: int = 0) -> FloatArray:
     """Average correlations in Fisher-z space, ignoring missing ones."""
     return np.tanh(known_mean(fisher_z(r), axis))
 
-# %% ../../nbs/api/evaluate/consistency.ipynb #cf672e9d
-def _standardised(series: FloatArray) -> FloatArray:
-    mean = known_mean(series)
-    sd = np.sqrt(known_mean((series - mean) ** 2))
-    # Opposite responses cancel to rounding error about zero, which no relative tolerance sees.
-    return (series - mean) / np.where(is_constant(mean, sd) | (sd < 1e-12), np.nan, sd)
+# %% ../../nbs/api/evaluate/consistency.ipynb #27ec7848
+@numba.njit(cache=True, error_model="numpy")
+def _moments(series: FloatArray, mean: FloatArray, sd: FloatArray) -> None:
+    count = np.zeros(len(mean))
+    for frame in series:
+        for region, x in enumerate(frame):
+            count[region] += x == x
+            mean[region] += x if x == x else 0
+    mean /= count
+    for frame in series:
+        for region, x in enumerate(frame):
+            sd[region] += (x - mean[region]) ** 2 if x == x else 0
+    sd[:] = np.sqrt(sd / count)
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _sums(responses: FloatArray, mean: FloatArray, scale: FloatArray, sums: FloatArray) -> None:
+    """For each subject and region: the sums of 1, x, y, x², y² and xy, where y is the others' mean."""
+    subjects, samples, regions = responses.shape
+    z = np.empty((subjects, regions))
+    for sample in range(samples):
+        total, count = np.zeros(regions), np.zeros(regions)
+        for s in range(subjects):
+            for r in range(regions):
+                z[s, r] = (responses[s, sample, r] - mean[s, r]) * scale[s, r]
+            for r in range(regions):
+                total[r] += z[s, r] if z[s, r] == z[s, r] else 0
+                count[r] += z[s, r] == z[s, r]
+        share = np.where(count > 1, 1 / (count - 1), np.nan)
+        for s in range(subjects):
+            for r in range(regions):
+                y = (total[r] - z[s, r]) * share[r]
+                shared = y == y
+                x, y = z[s, r] if shared else 0.0, y if shared else 0.0
+                sums[0, s, r] += shared
+                sums[1, s, r] += x
+                sums[2, s, r] += y
+                sums[3, s, r] += x * x
+                sums[4, s, r] += y * y
+                sums[5, s, r] += x * y
 
 
 def leave_one_out(responses: FloatArray) -> FloatArray:
     """`(subjects, regions)`: each subject's r with the others, from `(subjects, samples, regions)`."""
-    total, count = np.zeros((2, *responses.shape[1:]))
-    for own in map(_standardised, responses):
-        total += np.nan_to_num(own)
-        count += ~np.isnan(own)
-    r = np.empty((len(responses), responses.shape[2]))
-    for subject, own in enumerate(map(_standardised, responses)):
-        others = (total - own) / np.where(count > 1, count - 1, np.nan)
-        shared = ~np.isnan(others)
-        product = _standardised(np.where(shared, own, np.nan)) * _standardised(others)
-        r[subject] = np.where(shared.sum(axis=0) >= 3, known_mean(product), np.nan)
-    return r
+    responses = np.ascontiguousarray(responses)
+    mean, sd, *_ = moments = np.zeros((8, len(responses), responses.shape[2]))
+    for own in zip(responses, mean, sd, strict=True):
+        _moments(*own)
+    _sums(responses, mean, 1 / np.where(is_constant(mean, sd), np.nan, sd), sums := moments[2:])
+    x, y, xx, yy, xy = sums[1:] / np.where(sums[0] >= 3, sums[0], np.nan)
+    variances = np.stack([xx - x**2, yy - y**2])
+    # Both are on the scale of 1, so a variance this small is rounding error.
+    return (xy - x * y) / np.sqrt(np.where(variances > 1e-12, variances, np.nan).prod(axis=0))
 
 # %% ../../nbs/api/evaluate/consistency.ipynb #c2447512
 def _by_subject(
     samples: Sequence[tuple[Recording, IntArray, FloatArray]],
 ) -> tuple[list[str], FloatArray]:
     """The subjects, and each one's mean at every position, from runs' positions and values."""
-    subjects = list(dict.fromkeys(recording.subject for recording, _, _ in samples))
+    runs: dict[str, list[tuple[Recording, IntArray, FloatArray]]] = {}
+    for sample in samples:
+        runs.setdefault(sample[0].subject, []).append(sample)
     positions = np.unique(np.concatenate([own for _, own, _ in samples]))
-    means = np.empty((len(subjects), len(positions), samples[0][0].n_regions))
-    for mean, subject in zip(means, subjects, strict=True):
-        total, count = np.zeros((2, *mean.shape))
-        for recording, own, values in samples:
-            if recording.subject == subject:
-                rows = np.searchsorted(positions, own)
-                total[rows] += np.where(recording.dead, 0, values)
-                count[rows] += ~recording.dead
-        mean[:] = total / np.where(count > 0, count, np.nan)
-    return subjects, means
+    shape = len(runs), len(positions), samples[0][0].n_regions
+    means = np.zeros(shape, samples[0][2].dtype)
+    for mean, own in zip(means, runs.values(), strict=True):
+        count = np.zeros_like(mean)
+        for recording, places, values in own:  # dead regions hold zeros
+            rows = (
+                slice(None) if len(places) == len(positions) else np.searchsorted(positions, places)
+            )
+            mean[rows] += values
+            count[rows] += ~recording.dead
+        with np.errstate(invalid="ignore"):
+            mean /= count
+    return list(runs), means
 
 
 def aligned_responses(

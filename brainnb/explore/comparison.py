@@ -16,7 +16,7 @@ import plotly.graph_objects as go
 
 from ..core.errors import InputError
 from ..evaluate.refresh import sorted_intervals
-from .controls import TABLE_STYLE, Status, on_change, row, widgets
+from .controls import TABLE_STYLE, Status, live_figure, on_change, row, widgets
 from ..run.stored import StoredRun, open_run
 from ..viz.curves import accuracy_trace
 from ..viz.text import show_table
@@ -68,7 +68,7 @@ def compare_runs(*folders: str | os.PathLike[str]) -> widgets.VBox:
     figure.update_xaxes(
         type="category", categoryarray=list(map(str, order)), title="Refresh interval H (frames)"
     )
-    live = go.FigureWidget(styled(figure.update_yaxes(title="Pearson r"), height=460))
+    live = live_figure(styled(figure.update_yaxes(title="Pearson r"), height=460))
     firsts = {next(iter(own)) for own in curves.values()}
     boxes = [
         widgets.Checkbox(

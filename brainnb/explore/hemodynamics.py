@@ -5,21 +5,20 @@
 # %% auto #0
 __all__ = ['simulated_figure', 'explore_hrf']
 
-# %% ../../nbs/api/explore/hemodynamics.ipynb #8c1b0be1
-import time
-
+# %% ../../nbs/api/explore/hemodynamics.ipynb #7d72b957
 import plotly.graph_objects as go
 
 from ..analyses.benchmark import Benchmark
 from ..analyses.hrf import hrf_shapes
-from .controls import Status, menu, on_change, redraw, row, widgets
+from ..evaluate.refresh import Refresh
+from .controls import Status, live_figure, menu, on_change, redraw, row, widgets
 from ..simulate.circuit import SCHEDULES
 from ..simulate.cohorts import simulate_study
 from ..viz.simulation import condition_figure
 
 # %% ../../nbs/api/explore/hemodynamics.ipynb #4ae58cd4
 _MODELS = ("rr-ar", "rr-history", "rr-stim")
-_REFRESH = (1, 2, 4, 8, 16, 32, 64, "never")
+_REFRESH: tuple[Refresh, ...] = (1, 2, 4, 8, 16, 32, 64, "never")
 
 
 def simulated_figure(
@@ -41,14 +40,11 @@ def explore_hrf(subjects: int = 10) -> widgets.VBox:
     )
     noise = widgets.FloatSlider(0.2, min=0, max=1, step=0.05, description="Noise (SD)")
     schedule, status = menu("Schedule", reversed(SCHEDULES)), Status()
-    live = go.FigureWidget(simulated_figure(peak.value, schedule.value, noise.value, subjects))
+    live = live_figure(simulated_figure(peak.value, schedule.value, noise.value, subjects))
 
     def update() -> None:
-        started = time.perf_counter()
         redraw(live, simulated_figure(peak.value, schedule.value, noise.value, subjects))
-        status.say(
-            f"Simulated {subjects} subjects and fitted {len(_MODELS)} models in {time.perf_counter() - started:.2f} s."
-        )
 
+    status.say(f"Each change simulates {subjects} subjects and refits {len(_MODELS)} models.")
     on_change([peak, noise, schedule], update, status)
     return widgets.VBox([row(peak, noise, schedule), live, status])

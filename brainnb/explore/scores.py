@@ -12,12 +12,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 
 from ..analyses.regional import history_gain
 from ..core.errors import InputError
 from ..evaluate.scores import Scores
-from .controls import TABLE_STYLE, Status, menu, on_change, redraw, row, widgets
+from brainnb.explore.controls import (
+    TABLE_STYLE,
+    Status,
+    live_figure,
+    menu,
+    on_change,
+    redraw,
+    row,
+    widgets,
+)
 from ..run.replay import Replay
 from ..run.stored import StoredRun, open_run
 from ..viz.curves import series_figure
@@ -45,9 +53,9 @@ class ScoreExplorer(widgets.VBox):
             for name in rows.loc[:, :"model"].columns[:-1]
         }
         self.model = menu("Model", rows.model.unique())
-        self.minus = menu("Minus", [("nothing", None), *((m, m) for m in rows.model.unique())])
+        self.minus = menu("Minus", [("nothing", ""), *((m, m) for m in rows.model.unique())])
         self.subject = menu(
-            "Subject", [("mean of all", None), *((s, s) for s in rows.subject.unique())]
+            "Subject", [("mean of all", ""), *((s, s) for s in rows.subject.unique())]
         )
         intervals = list(rows.refresh.unique())
         self.refresh = widgets.SelectionSlider(
@@ -56,11 +64,11 @@ class ScoreExplorer(widgets.VBox):
             value="32" if "32" in intervals else intervals[0],
             layout={"width": "790px"},
         )
-        self.region = menu("Region", [("none", None), *((label, label) for label in labels)])
+        self.region = menu("Region", [("none", ""), *((label, label) for label in labels)])
         self.recording = menu("Run", [])
-        self.map = go.FigureWidget(map_figure(np.zeros(len(labels)), picture))
+        self.map = live_figure(map_figure(np.zeros(len(labels)), picture))
         self.map.data[-1].on_click(self._clicked)
-        self.series = go.FigureWidget(series_figure(_NO_SERIES, ""))
+        self.series = live_figure(series_figure(_NO_SERIES, ""))
         self._map_status, self._series_status = Status(), Status()
         choices = [*self.conditions.values(), self.model, self.minus, self.subject]
         on_change([*choices, self.refresh], self._paint, self._map_status)
@@ -80,7 +88,7 @@ class ScoreExplorer(widgets.VBox):
         for name, control in (
             self.conditions | {"refresh": self.refresh, "subject": self.subject}
         ).items():
-            if control.value is not None:
+            if control.value:
                 keep &= table[name] == control.value
         return table[keep]
 

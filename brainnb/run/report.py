@@ -63,8 +63,11 @@ FIGURE = "application/vnd.plotly.v1+json"
 _FIGURE_HTML = jinja2.Template(
     """<div class="figure"></div>
 <script>
-Plotly.newPlot(document.currentScript.previousElementSibling, {{ data | tojson }}, {{ layout | tojson }},
-  {responsive: true, displaylogo: false, scrollZoom: "gl3d", toImageButtonOptions: {format: "svg"}});
+{
+  const place = document.currentScript.previousElementSibling;  // it has its width once the page is loaded
+  addEventListener("load", () => Plotly.newPlot(place, {{ data | tojson }}, {{ layout | tojson }},
+    {responsive: true, displaylogo: false, scrollZoom: "gl3d", toImageButtonOptions: {format: "svg"}}));
+}
 </script>"""
 )
 

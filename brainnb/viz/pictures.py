@@ -39,8 +39,8 @@ def _polygons(mask: BoolArray, corner: IntArray) -> list[Any]:
     smooth = ndimage.gaussian_filter(np.pad(mask, _BORDER).astype(float), 1.3)
     tracer = contourpy.contour_generator(z=smooth, fill_type="OuterOffset")
     polygons = []
-    for points, starts in zip(*tracer.filled(0.42, 2), strict=True):
-        rings = [np.vstack([ring[:0:-4], ring[-1]]) for ring in np.split(points, starts[1:-1])]
+    for points, starts in zip(*tracer.filled(0.38, 2), strict=True):
+        rings = [np.vstack([ring[:0:-3], ring[-1]]) for ring in np.split(points, starts[1:-1])]
         if _clockwise_area(rings[0]) > 2:
             kept = [rings[0], *(hole for hole in rings[1:] if _clockwise_area(hole) < -2)]
             placed = (DEGREES_PER_PIXEL * (ring + corner - _BORDER + 0.5) for ring in kept)
