@@ -48,7 +48,7 @@ def _parse(text: str, kind: Any) -> Any:
     if origin is Literal:
         return {option: option for option in options}[text.lower()]
     if origin in (typing.Union, types.UnionType):
-        for option in sorted(options, key=lambda option: option is str):
+        for option in sorted(options, key=lambda option: option in (str, Path)):
             try:
                 return _parse(text, option)
             except (ValueError, KeyError):
