@@ -16,7 +16,7 @@ from ..core.arrays import FloatArray
 from ..core.resources import progress
 from ..data.recording import Recording
 from ..data.stimulus import Stimulus
-from .baselines import mean_response
+from ..linear.shared_response import GroupResponse
 
 # %% ../../nbs/api/predictors/lag.ipynb #3fa803bc
 _LONGEST_LAG, _FOLDS, _COMPONENTS, _MOST_ROWS = 8.0, 5, 32, 6000
@@ -38,7 +38,7 @@ def _stretches(train: Sequence[Recording], lags: int) -> list[tuple[FloatArray, 
     total = sum(len(stimulus.features) for stimulus in viewers)
     wanted = 0.0
     for stimulus, group in viewers.items():
-        response, runs = mean_response(group)
+        response, runs = vars(GroupResponse.of(group)).values()
         gaps = np.convolve(runs == 0, np.ones(lags), "valid") if len(runs) >= lags else np.empty(0)
         usable = np.flatnonzero(gaps[: len(stimulus.features)] == 0)
         pieces = _FOLDS * max(1, round(len(usable) / 1500))
