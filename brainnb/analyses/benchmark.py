@@ -8,21 +8,23 @@ __all__ = ['Benchmark']
 # %% ../../nbs/api/analyses/benchmark.ipynb #89a58f8a
 import inspect
 import os
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
+from .folds import Preparation
+from .jobs import JobStore
 from .result import BenchmarkResult
+from .work import Work
 from ..core.devices import find_device, free_memory
 from ..core.errors import Findings, InputError, some
-from ..core.resources import process_rank, progress, require_memory
-from ..data.recording import Recording
-from ..data.scaling import Scaling
-from ..data.splits import Split, make_splits
+from ..core.resources import GIB, process_rank, require_memory
+from ..data.scaling import ZScore
+from ..data.splits import make_splits
 from ..data.study import Study, modalities_of, short_run_faults
 from ..evaluate.predictor import Predictor
 from brainnb.evaluate.refresh import (
@@ -33,11 +35,8 @@ from brainnb.evaluate.refresh import (
     check_lengths,
     sorted_intervals,
 )
-from ..evaluate.rollout import BATCH_VALUES
-from ..evaluate.scores import score
-from ..predictors.fitted import FittedModel, covered, model_folder
-from ..predictors.lag import lag_memory, lag_scores
-from ..predictors.registry import DEFAULT_MODELS, build, find_model, takes_seed
+from ..predictors.fitted import model_folder
+from ..predictors.registry import DEFAULT_MODELS, find_model
 
 # %% ../../nbs/api/analyses/benchmark.ipynb #4d872fab
 _MODEL_OPTIONS = (
@@ -70,18 +69,26 @@ class Benchmark:
         C and K: frames of history, and the length of training and validation rollouts (usually 64).
     lag
         Frames from stimulus to BOLD. `auto` measures it on each fold's training runs.
+    components, hrf, delays
+        Reduce each modality to so many components, convolve it with the canonical response, and
+        give it at each of these delays in frames, on top of the lag. See `FeatureSteps`.
     seeds
         A model with a random fit is fitted once for each.
     split, folds, split_seed
         See `make_splits`.
     zscore_runs
-        Whether to z-score each run by its own mean and SD first (usually true).
+        Whether to z-score each run by its own mean and SD first (usually true). `causal` uses only
+        the frames so far.
     penalty
         A fixed ridge penalty, in place of the search.
     size, epochs, patience
         For neural models; see `Neural`.
     checkpoints
         A folder from which the training of neural models resumes after a kill.
+    jobs
+        A folder that keeps finished jobs. Those that it holds are not done again.
+    scheduler
+        The address of a Dask scheduler, or its `.json` file, whose workers do the jobs.
     device
         `cpu`, `cuda`, `cuda:N` or `auto`.
     """
@@ -93,35 +100,45 @@ class Benchmark:
     context: int = CONTEXT
     rollout: int | Literal["auto"] = "auto"
     lag: int | Literal["auto"] = "auto"
+    components: int | None = None
+    hrf: bool = False
+    delays: Sequence[int] = (0,)
     seeds: Sequence[int] = (0, 1, 2)
     split: str = "auto"
     folds: int | Literal["loso", "loco"] = 1
     split_seed: int = 0
-    zscore_runs: bool | Literal["auto"] = "auto"
+    zscore_runs: ZScore | Literal["auto"] = "auto"
     penalty: float | None = None
     size: str = "auto"
     epochs: int | None = None
     patience: int | None = None
     checkpoints: Path | None = None
+    jobs: str | os.PathLike[str] | None = None
+    scheduler: str | None = None
     device: str = "cpu"
 
     def __post_init__(self) -> None:
         if not isinstance(self.study, Study):
             self.study = Study(self.study)
+        self.delays = tuple(dict.fromkeys(self.delays))
+        defaults = dict(self.study.defaults)
+        if self.hrf or self.delays != (
+            0,
+        ):  # a dataset's lag is for features that have no delay yet
+            defaults.pop("lag", None)
         for name, usual in {"lag": "auto", "rollout": ROLLOUT, "zscore_runs": True}.items():
             if getattr(self, name) == "auto":
-                setattr(self, name, self.study.defaults.get(name, usual))
+                setattr(self, name, defaults.get(name, usual))
         findings = Findings()
-        self._constructors = _constructors(self.models, findings)
+        constructors = _constructors(self.models, findings)
         with findings.at():
             self.refresh = sorted_intervals(self.refresh)
         with findings.at():
             check_lengths(self.context, int(self.rollout))
             findings.faults += short_run_faults(self.study, self.context)
-        with findings.at():
-            self._check_lag()
-        with findings.at():
-            find_device(self.device)
+        for check in (self._check_lag, self._check_preparation, self._check_place):
+            with findings.at():
+                check()
         self.seeds = list(dict.fromkeys(self.seeds))
         if not (self.seeds and all(0 <= seed < 2**32 for seed in (*self.seeds, self.split_seed))):
             findings.faults.append("Give seeds and split_seed as whole numbers from 0 up.")
@@ -129,6 +146,20 @@ class Benchmark:
             with findings.at():
                 self.splits = make_splits(self.study, self.split, self.folds, self.split_seed)
         findings.raise_faults()
+        options: dict[str, Any] = {name: getattr(self, name) for name in _MODEL_OPTIONS}
+        options |= {"networks": self.study.regions.networks, "tokenizer": self.study.tokenizer}
+        preparation = Preparation(*(getattr(self, field.name) for field in fields(Preparation)))
+        store = JobStore(Path(self.jobs).expanduser().absolute()) if self.jobs else None
+        self._work = Work(
+            self.study,
+            self.splits,
+            preparation,
+            constructors,
+            options,
+            self.seeds,
+            self.refresh,
+            store,
+        )
         self.memory = self._check_memory()
 
     def _check_lag(self) -> None:
@@ -139,125 +170,77 @@ class Benchmark:
             )
         if self.lag == "auto":
             return
-        if not (isinstance(self.lag, int | np.integer) and 0 <= self.lag * self.study.tr <= 60):
+        if not self._is_delay(self.lag):
             raise InputError(f"lag is {self.lag}. Give auto, or frames that make 0 to 60 s.")
         for recording in self.study:
             recording.with_lag(self.lag)
 
-    def _build(self, name: str, seed: int) -> Predictor:
-        shared = {key: getattr(self, key) for key in _MODEL_OPTIONS}
-        return build(
-            self._constructors[name], seed=seed, networks=self.study.regions.networks, **shared
-        )
+    def _is_delay(self, frames: object) -> bool:
+        return isinstance(frames, int | np.integer) and 0 <= frames * self.study.tr <= 60
+
+    def _check_preparation(self) -> None:
+        if not (self.delays and all(map(self._is_delay, self.delays))):
+            raise InputError(f"delays is {list(self.delays)}. Give frames that make 0 to 60 s.")
+        if self.components is not None and self.components < 1:
+            raise InputError(f"components is {self.components}. Give at least 1, or none.")
+        if self.zscore_runs not in (True, False, "causal"):
+            raise InputError(f"zscore_runs is {self.zscore_runs!r}. Give True, False or 'causal'.")
+
+    def _check_place(self) -> None:
+        if not self.scheduler:
+            find_device(self.device)
+        elif process_rank()[1] > 1:
+            raise InputError("Use either torchrun or a Dask scheduler, not both.")
+        elif not self.jobs:
+            raise InputError("A scheduler needs jobs=, a folder that all its workers can write to.")
 
     def _check_memory(self) -> int:
-        """Refuse the job if it will not fit, and return the bytes that it needs."""
-        study, train = self.study, max((split.train for split in self.splits), key=len)
-        regions, features = len(study.regions), sum(modalities_of(study).values())
-        frames = sum(recording.n_frames for recording in study)
-        stimuli = dict.fromkeys(recording.stimulus for recording in study)
-        rows = [len(stimulus.features) for stimulus in stimuli if stimulus] or [0]
-        data = 4 * (frames * regions + sum(rows) * (features + regions)) + 16 * max(rows) * features
-        longest = max(recording.n_frames for recording in study)
-        scoring = 4 * (4 * min(BATCH_VALUES, 2 * frames * regions) + 20 * longest * regions)
-        needs = {
-            name: getattr(self._build(name, self.seeds[0]), "memory_needed", lambda _: 0)(train)
-            for name in self._constructors
-        }
+        """Refuse the job if it will not fit here, and return the bytes that it needs."""
+        work, study = self._work, self.study
+        if (
+            self.scheduler
+        ):  # only the workers' memory and devices count, and each fit checks its own
+            return max(work.memory(name, "cpu")[1] for name in work.constructors)
+        needs = {name: work.memory(name, self.device) for name in work.constructors}
         largest = max(needs, key=needs.__getitem__)
         job = (
-            f"This benchmark ({frames:,} frames, {regions:,} regions, {features:,} features, "
-            f"context {self.context}; its largest model is {largest})"
+            f"This benchmark ({sum(r.n_frames for r in study):,} frames, {len(study.regions):,} "
+            f"regions, {sum(modalities_of(study).values()):,} features, context {self.context}; "
+            f"its largest model is {largest})"
         )
         way_out = "Use fewer regions, features or runs, a shorter context, size=small, or a larger machine."
-        fitting, device = needs[largest], find_device(self.device)
+        (fitting, total), device = needs[largest], find_device(self.device)
         if device.type != "cpu":
             require_memory(fitting, f"On {device}, {largest}", way_out, free_memory(device))
-            fitting = 0
-        # One fold's test runs are still held while the next fold is scaled.
-        data += 4 * regions * max(sum(r.n_frames for r in split.test) for split in self.splits)
-        total = data + max(
-            fitting + scoring // 4, scoring, lag_memory(train) * (self.lag == "auto")
-        )
+            total -= fitting
         require_memory(total, job, way_out)
         return total
 
-    def run(self, save_to: str | os.PathLike[str] | None = None) -> BenchmarkResult:
-        """Fit and score every model. With `save_to`, each fitted model gets a folder there."""
-        save_to = None if process_rank()[0] else save_to
-        if save_to and Path(save_to).exists() and any(Path(save_to).iterdir()):
-            raise InputError(f"{save_to} is not empty. Name a new folder for the models.")
-        result = BenchmarkResult(self.study, notes=list(self.study.notes))
-        jobs = [
-            (name, seed)
-            for name, own in self._constructors.items()
-            for seed in (self.seeds if takes_seed(own) else [0])
+    def plan(self, checks: bool = False) -> pd.DataFrame:
+        """The jobs that `run` has, whether each is `done`, and the memory that it will take."""
+        jobs, work = self._work.jobs(checks), self._work
+        memory = {name: work.memory(name, "cpu")[1] / GIB for name in {job.model for job in jobs}}
+        rows = [
+            (job.model, job.fold, job.seed, memory[job.model], work.is_done(job)) for job in jobs
         ]
-        fits = (
-            fit for fold in range(len(self.splits)) for fit in self._fit_fold(fold, jobs, result)
-        )
-        parts = []
-        for model, fold, seed, test in progress(fits, "Fits", len(self.splits) * len(jobs)):
-            if test:
-                parts.append(
-                    score(
-                        model.predictor,
-                        test,
-                        self.refresh,
-                        self.context,
-                        model.regions,
-                        model.name,
-                        seed,
-                        fold,
-                    )
-                )
-                if save_to and model.can_save:
-                    model.save(Path(save_to, model_folder(model.name, fold, seed)))
-        result.conclude(parts, self.splits)
-        return result
+        return pd.DataFrame(rows, columns=["model", "fold", "seed", "GiB", "done"])
 
-    def _settle_lag(self, train: Sequence[Recording], notes: list[str]) -> dict[str, Any]:
-        stated = next((r.lag for r in self.study if r.n_features), None)
-        if stated is not None or self.lag != "auto":
-            return {"lag": int(self.lag if stated is None else stated)}
-        explained = lag_scores(train)
-        if len(explained) and explained.max() > 0:
-            if explained.argmax() == len(explained) - 1:
-                notes.append("The best lag is the longest that was tried. Check the onsets.")
-            return {"lag": int(explained.argmax()), "lag_scores": explained.tolist()}
-        if modalities_of(train):
-            notes.append(
-                "At no lag do the features predict held-out stretches of the training films, so "
-                "the lag could not be measured and is 0. Check the alignment, or fix `lag`."
-            )
-        return {"lag": 0, "lag_scores": explained.tolist()}
+    def run(
+        self, save_to: str | os.PathLike[str] | None = None, checks: bool = False
+    ) -> BenchmarkResult:
+        """Fit and score every model. With `save_to`, each fitted model gets a folder there.
 
-    def _fit_fold(
-        self, fold: int, jobs: Sequence[tuple[str, int]], result: BenchmarkResult
-    ) -> Iterator[tuple[FittedModel, int, int, list[Recording]]]:
-        """Each fitted model, its fold and seed, and the scaled test recordings that it covers."""
-        split, study = self.splits[fold], self.study
-        scaling = Scaling.fit(split.train, bool(self.zscore_runs))
-        if untrained := modalities_of(self.study).keys() - scaling.modalities.keys():
-            result.notes.append(
-                f"No training run has the modality {some(untrained)}; it is not used."
-            )
-        scaled = scaling.apply([*split.train, *split.validation, *split.test])
-        result.folds.append(timing := self._settle_lag(scaled[: len(split.train)], result.notes))
-        lagged = iter(recording.updated(lag=timing["lag"]) for recording in scaled)
-        data = Split(*([next(lagged) for _ in part] for part in vars(split).values()))
-        tokens = study.tokenizer.digest() if study.tokenizer else None
-        preparation = scaling, timing["lag"], self.context, study.tr, study.regions, tokens
-        for name, seed in jobs:
-            started, predictor = time.perf_counter(), self._build(name, seed)
-            predictor.fit(list(data.train), list(data.validation))
-            model = FittedModel(name, predictor, *preparation)
-            result.add_fit(model, fold, seed, time.perf_counter() - started)
-            yield model, fold, seed, covered(predictor, data.test)
+        `checks` adds the controls that `Trust` draws on.
+        """
+        target = Path(save_to) if save_to and not process_rank()[0] else None
+        if target and target.exists() and any(target.iterdir()):
+            raise InputError(f"{target} is not empty. Name a new folder for the models.")
+        outcomes = self._work.run(checks, self.scheduler, target)
+        return BenchmarkResult(self.study, self.splits, outcomes, self.context)
 
     def __repr__(self) -> str:
         folds = f"{len(self.splits)} fold{'s' * (len(self.splits) > 1)}"
-        return f"<Benchmark: {some(self._constructors, 12)}; {folds}; about {self.memory / 2**30:.1f} GiB>"
+        return f"<Benchmark: {some(self._work.constructors, 12)}; {folds}; about {self.memory / GIB:.1f} GiB>"
 
 
 def _constructors(

@@ -5,24 +5,22 @@
 # %% auto #0
 __all__ = ['BenchmarkResult']
 
-# %% ../../nbs/api/analyses/result.ipynb #e29100d4
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+# %% ../../nbs/api/analyses/result.ipynb #67aa11df
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .jobs import Job, Outcome
 from ..core.errors import InputError, some
 from ..data.splits import PARTS, Split
 from ..data.study import Study
 from ..evaluate.refresh import Refresh
 from ..evaluate.rollout import roll_out
 from ..evaluate.scores import Scores
-from ..predictors.fitted import FittedModel
 
 # %% ../../nbs/api/analyses/result.ipynb #7adc5c27
-@dataclass(repr=False)
 class BenchmarkResult:
     """What `Benchmark.run` returns.
 
@@ -33,48 +31,50 @@ class BenchmarkResult:
     notes
         Findings about the data and the fits that bear on the scores.
     models
-        The first fit of each model, by name.
+        The first fit of each model, by name. A model of your own is here only if it was fitted
+        by this process.
     fits
         For every fit: its model, fold, seed and seconds, and the predictor's own `details`.
     folds
         For every fold: its lag, the subjects in each part, and their overlap.
+    outcomes
+        What each job gave, the controls included.
     """
 
-    study: Study
-    notes: list[str]
-    models: dict[str, FittedModel] = field(default_factory=dict)
-    fits: list[dict[str, Any]] = field(default_factory=list)
-    folds: list[dict[str, Any]] = field(default_factory=list)
-    scores: Scores = field(init=False)
+    def __init__(
+        self, study: Study, splits: Sequence[Split], outcomes: Mapping[Job, Outcome], context: int
+    ) -> None:
+        self.study, self.splits, self.outcomes, self.context = study, splits, outcomes, context
+        fitted = {job: outcome for job, outcome in outcomes.items() if not job.control}
+        reasons = {job.model: outcome.record["uncovered"] for job, outcome in fitted.items()}
+        if not (parts := [outcome.scores for outcome in fitted.values() if outcome.scores]):
+            raise InputError(*(f"{name} cannot be scored: {why}." for name, why in reasons.items()))
+        self.scores, self.notes = Scores.concat(parts), list(study.notes)
+        self.models = {job.model: outcome.model for job, outcome in fitted.items() if outcome.model}
+        self.fits: list[dict[str, Any]] = []
+        timings = {}
+        for job, outcome in fitted.items():
+            record, timings[job.fold] = outcome.record, outcome.record["timing"]
+            times = {name: record[name] for name in ("seconds", "scoring_seconds")}
+            labels = {"model": job.model, "fold": job.fold, "seed": job.seed}
+            self.fits.append(labels | times | record["details"])
+            self.notes += record["notes"]
+            self.notes += [f"{job.model}: {note}" for note in record["details"].get("notes", [])]
+        self.folds: list[dict[str, Any]] = [
+            timings[number]
+            | {part: sorted({r.subject for r in getattr(split, part)}) for part in PARTS}
+            | split.overlap()
+            for number, split in enumerate(splits)
+        ]
+        self._note_gaps(reasons)
 
-    def add_fit(self, model: FittedModel, fold: int, seed: int, seconds: float) -> None:
-        details = getattr(model.predictor, "details", {})
-        self.models.setdefault(model.name, model)
-        self.fits.append(
-            {
-                "model": model.name,
-                "fold": fold,
-                "seed": seed,
-                "seconds": round(seconds, 2),
-                **details,
-            }
-        )
-        self.notes += [f"{model.name}: {note}" for note in details.get("notes", [])]
-
-    def conclude(self, parts: Sequence[Scores], splits: Sequence[Split]) -> None:
-        """Take the scores of all folds, and note what is missing from them."""
-        if not parts:
-            raise InputError(
-                *(f"{name} cannot be scored: {m.uncovered}." for name, m in self.models.items())
-            )
-        self.scores = Scores.concat(parts)
-        for fold, split in zip(self.folds, splits, strict=True):
-            fold |= {part: sorted({r.subject for r in getattr(split, part)}) for part in PARTS}
-            fold |= split.overlap()
+    def _note_gaps(self, reasons: Mapping[str, str]) -> None:
+        """Note what is missing from the scores. `reasons` are why each model would decline a run."""
+        splits = self.splits
         tested = sum(len(split.test) for split in splits)
-        for name, model in self.models.items():
+        for name, reason in reasons.items():
             rows = self.scores.recordings[self.scores.recordings.model == name]
-            scored, reason = len(rows.drop_duplicates(["subject", "run"])), model.uncovered
+            scored = len(rows.drop_duplicates(["subject", "run"]))
             if not scored:
                 self.notes.append(f"{name} is left out: {reason}.")
             elif scored < tested:
@@ -144,8 +144,11 @@ class BenchmarkResult:
         """Measured and predicted BOLD of the first scored model in its first test run.
 
         The region is by default the one of median accuracy, so the example is not a lucky one.
+        The table is empty if `models` is.
         """
-        first = self.scores.recordings.iloc[0]
+        if not len(rows := self.scores.recordings.query("model in @self.models")):
+            return pd.DataFrame()
+        first = rows.iloc[0]
         model = self.models[first.model]
         recording = next(r for r in self.study if (r.subject, r.run) == (first.subject, first.run))
         labels = self.study.regions.labels
@@ -154,7 +157,7 @@ class BenchmarkResult:
             ranked = own.groupby("region", observed=True).r.mean().sort_values().index
             alive = [label for label in ranked if not recording.dead[labels.index(label)]]
             region = alive[len(alive) // 2]
-        scaled = model.scaling.apply([recording.updated(lag=model.lag)])
+        scaled = model.steps.apply(model.scaling.apply([recording.updated(lag=model.lag)]))
         (forecast,) = roll_out(model.predictor, scaled, refresh, model.context)
         series = {"measured": forecast.measured} | {
             f"H = {h}": forecast.predicted(h) for h in refresh

@@ -8,7 +8,7 @@ __all__ = ['Target']
 # %% ../../nbs/api/evaluate/metrics.ipynb #0ee9d886
 import numpy as np
 
-from ..core.arrays import BoolArray, FloatArray, is_constant
+from ..core.arrays import BoolArray, FloatArray, IntArray, is_constant
 
 # %% ../../nbs/api/evaluate/metrics.ipynb #acc655ff
 def _centred(series: FloatArray) -> tuple[FloatArray, FloatArray, BoolArray]:
@@ -31,3 +31,10 @@ class Target:
             centred, norm, constant = _centred(predicted)
             r = np.einsum("tr,tr->r", centred, self._centred) / (norm * self._norm)
         return np.where(constant, 0.0, np.clip(r, -1, 1))[self.valid]
+
+    def products_by_lead(self, predicted: FloatArray, leads: IntArray, count: int) -> FloatArray:
+        """`(3, count, regions)`: at each lead from 0, the sums that make up r; these add over runs."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            centred = _centred(predicted)[0]
+            products = np.stack([centred * self._centred, centred**2, self._centred**2])
+            return (leads == np.arange(count)[:, None]) @ (products * self.valid)

@@ -14,6 +14,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ..core.arrays import FloatArray, IntArray
 from ..core.errors import InputError
 from ..core.files import atomic
 from ..core.resources import progress
@@ -21,7 +22,7 @@ from ..data.recording import Recording
 from ..data.regions import Regions
 from .metrics import Target
 from .predictor import Predictor
-from .refresh import CONTEXT, REFRESH, Refresh, sorted_intervals
+from .refresh import CONTEXT, REFRESH, Refresh, block_origins, sorted_intervals
 from .rollout import roll_out
 
 # %% ../../nbs/api/evaluate/scores.ipynb #c3b458cf
@@ -57,15 +58,19 @@ class Scores:
     `recordings` has the columns model, refresh, seed, fold, subject, run, frames, regions and r.
     `regions` has model, refresh, seed, fold, subject, region, recordings and r.
     Any columns before `model` name the conditions of an experiment, and are never averaged over.
+    `leads` has model, refresh, seed, fold, lead and r, for one interval and models with history.
     """
 
     recordings: pd.DataFrame
     regions: pd.DataFrame
+    leads: pd.DataFrame | None = None
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         """The scores of several models, seeds or folds together."""
-        return cls(_stack([p.recordings for p in parts]), _stack([p.regions for p in parts]))
+        leads = [part.leads for part in parts if part.leads is not None]
+        tables = _stack([p.recordings for p in parts]), _stack([p.regions for p in parts])
+        return cls(*tables, _stack(leads) if leads else None)
 
     def under(self, **conditions: str) -> Self:
         """These scores, labelled with the conditions that they were measured in."""
@@ -74,7 +79,8 @@ class Scores:
             same = np.zeros(len(table), int)
             return pd.DataFrame({k: _labels([v])[same] for k, v in conditions.items()}).join(table)
 
-        return type(self)(labelled(self.recordings), labelled(self.regions))
+        leads = None if self.leads is None else labelled(self.leads)
+        return type(self)(labelled(self.recordings), labelled(self.regions), leads)
 
     @property
     def _curve(self) -> list[str]:
@@ -107,6 +113,12 @@ class Scores:
             columns={"n": "subjects"}
         )
 
+    def by_lead(self) -> pd.DataFrame:
+        """One row for each model with history and each lead: r over all test runs' blocks."""
+        if self.leads is None:
+            return pd.DataFrame(columns=[*self._curve, "lead", "r"])
+        return _mean_over(self.leads, [*self._curve, "lead"]).drop(columns="n")
+
     def table(self, refresh: Sequence[Refresh] | None = None) -> pd.DataFrame:
         """Mean r with a row for each model and a column for each refresh interval."""
         wide = self.summary().pivot(index=self._curve[:-1], columns="refresh", values="r")
@@ -119,20 +131,38 @@ class Scores:
         return wide.loc[:, usual] if len(usual) > 6 and usual.sum() > 3 else wide
 
     def save(self, folder: Path) -> None:
-        """Write both tables, in Parquet."""
-        for name in ("recordings", "regions"):
-            with atomic(folder / f"{name}.parquet") as scratch:
-                getattr(self, name).to_parquet(scratch, index=False)
+        """Write the tables, in Parquet."""
+        for name, table in vars(self).items():
+            if table is not None:
+                with atomic(folder / f"{name}.parquet") as scratch:
+                    table.to_parquet(scratch, index=False)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read what `save` wrote."""
-        return cls(*(pd.read_parquet(folder / f"{n}.parquet") for n in ("recordings", "regions")))
+        names = ["recordings", "regions", *["leads"] * (folder / "leads.parquet").exists()]
+        return cls(*(pd.read_parquet(folder / f"{name}.parquet") for name in names))
 
     def __repr__(self) -> str:
         return self.brief().to_string(float_format="{:.3f}".format, na_rep="failed")
 
-# %% ../../nbs/api/evaluate/scores.ipynb #ba21985f
+# %% ../../nbs/api/evaluate/scores.ipynb #9f5446bc
+def _lead_interval(intervals: Sequence[Refresh]) -> int:
+    """The interval whose leads are scored one by one: the one nearest to 32, or 0 if none will do."""
+    usable = [h for h in intervals if h != "never" and 1 < h <= 256]
+    return min(usable, key=lambda h: abs(h - 32), default=0)
+
+
+def _lead_scores(
+    products: FloatArray, predicted: FloatArray, measured: FloatArray
+) -> tuple[IntArray, FloatArray]:
+    """The leads that occurred, from 1, and their mean r over regions."""
+    regions = (measured > 0).sum(axis=1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        r = (products / np.sqrt(predicted * measured).clip(1e-30)).sum(axis=1)
+    return np.flatnonzero(regions) + 1, r[regions > 0] / regions[regions > 0]
+
+
 def score(
     predictor: Predictor,
     recordings: Sequence[Recording],
@@ -150,7 +180,10 @@ def score(
     sums = np.zeros((len(subjects.categories), len(intervals), len(labels)))
     counts, rows = np.zeros(sums.shape, int), []
     # A predictor without history makes one forecast, which serves every interval.
-    distinct = intervals if getattr(predictor, "uses_history", True) else intervals[:1]
+    uses_history = getattr(predictor, "uses_history", True)
+    distinct = intervals if uses_history else intervals[:1]
+    longest = _lead_interval(intervals) if uses_history else 0
+    by_lead = np.zeros((3, longest, len(labels)))
     forecasts = progress(
         roll_out(predictor, recordings, distinct, context), f"Scoring {model}", len(recordings)
     )
@@ -159,6 +192,9 @@ def score(
         if not target.valid.any():
             raise InputError(f"{forecast.recording.name} is constant in all its scored frames.")
         r = np.stack([target.correlate(forecast.predicted(h)) for h in distinct])
+        if longest:
+            leads = forecast.targets - block_origins(forecast.targets, longest)
+            by_lead += target.products_by_lead(forecast.predicted(longest), leads, longest)
         sums[subject][:, target.valid] += r
         counts[subject][:, target.valid] += 1
         rows.append(
@@ -191,4 +227,9 @@ def score(
         recordings=counts[scored],
         r=sums[scored] / counts[scored],
     )
-    return Scores(by_recording, by_region)
+    if not longest:
+        return Scores(by_recording, by_region)
+    lead, r = _lead_scores(*by_lead)
+    return Scores(
+        by_recording, by_region, table(np.full(len(r), intervals.index(longest)), lead=lead, r=r)
+    )

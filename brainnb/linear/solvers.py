@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
+from ..core.arrays import FloatArray
 from ..core.resources import progress
 from ..data.stimulus import take_rows
 from .design import Design, windows
@@ -77,6 +78,17 @@ class Solver:
         self.history_mean, self.target_mean = self.window_mean.split(
             [design.n_history, design.n_regions]
         )
+        self.scale = design.zeros(design.n_history + design.n_features) + 1
+
+    def scale_features(self, scale: FloatArray) -> None:
+        """From now on, solve for the features times `scale`. `scale` then has every column's."""
+        own = self.scale[self.design.n_history :]
+        if (change := self.design.tensor(scale) / own).ne(1).any():
+            self._multiply_features(change)
+            own.copy_(self.design.tensor(scale))
+
+    def _multiply_features(self, factors: torch.Tensor) -> None:
+        raise NotImplementedError
 
     def coefficients(self, penalty: float) -> torch.Tensor:
         """W, of shape `(columns, regions)`."""
@@ -134,6 +146,12 @@ class GramSolver(Solver):
     def cross(self) -> torch.Tensor:
         return self._cross
 
+    def _multiply_features(self, factors: torch.Tensor) -> None:
+        history = self.design.n_history
+        self._gram[:, history:] *= factors
+        self._gram[history:] *= factors[:, None]
+        self._cross[history:] *= factors[:, None]
+
     def gram(self) -> torch.Tensor:
         """G, with both its triangles."""
         return self._gram.triu().add_(self._gram.triu(1).T)
@@ -145,14 +163,24 @@ class SpanSolver(Solver):
     def __init__(self, design: Design) -> None:
         super().__init__(design)
         self._covariance = window_covariance(design, self.window_mean)
-        self._x, sums = (torch.cat(parts) for parts in zip(*self._distinct_rows(), strict=True))
-        kernel = _add_upper(design.zeros(len(sums), len(sums)), self._x.T, 1)
+        self._x, self._sums = (
+            torch.cat(parts) for parts in zip(*self._distinct_rows(), strict=True)
+        )
+        self._left = torch.empty_like(self._covariance)
+        self._work = design.zeros(design.n_history, design.n_history)
+        self._diagonalise()
+
+    def _diagonalise(self) -> None:
+        kernel = _add_upper(self.design.zeros(len(self._x), len(self._x)), self._x.T, 1)
         values, vectors = torch.linalg.eigh(kernel.T)
         null = int((~_significant(values)).sum())
         self._values, self._vectors = values[null:, None], vectors[:, null:]
-        self._projected = self._vectors.T @ sums
-        self._explained, self._left = sums[null:], torch.empty_like(self._covariance)
-        self._work = design.zeros(design.n_history, design.n_history)
+        self._projected = self._vectors.T @ self._sums
+        self._explained = torch.empty_like(self._projected)
+
+    def _multiply_features(self, factors: torch.Tensor) -> None:
+        self._x *= factors
+        self._diagonalise()
 
     def coefficients(self, penalty: float) -> torch.Tensor:
         history, e = self.design.n_history, self._values
@@ -206,6 +234,10 @@ class DualSolver(Solver):
         self._kernel, self._work = design.zeros(2, rows, rows)
         _add_upper(self._kernel, self._rows.T, 1 / rows)
 
+    def _multiply_features(self, factors: torch.Tensor) -> None:
+        self._rows[:, self.design.n_history :] *= factors
+        _add_upper(self._kernel.zero_(), self._rows.T, 1 / len(self._rows))
+
     def coefficients(self, penalty: float) -> torch.Tensor:
         return self._rows.T @ solve_penalised(self._kernel, self._targets, penalty, self._work)
 
@@ -229,6 +261,6 @@ def choose_solver(design: Design) -> tuple[type[Solver], int]:
         return DualSolver, 8 * (rows * columns + 2 * rows**2 + working)
     if 0 < unique < min(features, 32_000):  # LAPACK's eigensolver fails from 32,767 rows
         return SpanSolver, 8 * (
-            3 * history * window + 2 * unique * (window + features + 2 * unique) + working
+            3 * history * window + unique * (3 * window + 2 * features + 4 * unique) + working
         )
     return GramSolver, 8 * (2 * columns**2 + 2 * history * design.n_regions + working)

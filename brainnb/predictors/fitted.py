@@ -9,24 +9,26 @@ __all__ = ['FORMAT_VERSION', 'covered', 'FittedModel', 'model_folder', 'load_mod
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core.bundles import read_bundle, under, write_bundle
+from ..core.bundles import read_bundle, write_bundle
 from ..core.errors import InputError, some
 from ..data.recording import Recording
 from ..data.regions import Regions
 from ..data.scaling import Scaling
+from ..data.steps import FeatureSteps
 from ..data.study import Study, same_tr
 from ..evaluate.predictor import Predictor
 from ..evaluate.refresh import REFRESH, Refresh, sorted_intervals
 from ..evaluate.rollout import Forecast, roll_out
 from ..evaluate.scores import Scores, score
+from .parts import joined, part_of
 from .registry import MODELS, build
 
 # %% ../../nbs/api/predictors/fitted.ipynb #3152630e
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CLASSES = {model.func.__name__: model.func for model in MODELS.values()}
 _FIELDS = ("name", "lag", "context", "tr", "tokens")
 _SCALING_ARRAYS = ("bold_mean", "bold_sd", "feature_mean", "feature_sd")
@@ -49,6 +51,7 @@ class FittedModel:
     tr: float
     regions: Regions
     tokens: str | None = None  # the digest of the tokenizer, if the data were images
+    steps: FeatureSteps = field(default_factory=FeatureSteps)
 
     @property
     def uncovered(self) -> str:
@@ -79,9 +82,8 @@ class FittedModel:
                 raise InputError(
                     f"{r.name} has the modality {some(new)}; {self.name} knows {some(known)}."
                 )
-        prepared = self.scaling.apply(
-            [r if self.lag is None else r.with_lag(self.lag) for r in recordings]
-        )
+        lagged = [r if self.lag is None else r.with_lag(self.lag) for r in recordings]
+        prepared = self.steps.apply(self.scaling.apply(lagged))
         if len(covered(self.predictor, prepared)) < len(prepared):
             raise InputError(
                 f"{self.name} cannot predict all of these recordings: {self.uncovered}."
@@ -116,8 +118,10 @@ class FittedModel:
                 f"{self.name} is not one of brainnb's predictors, so it cannot be saved."
             )
         predictor: Any = self.predictor
-        arrays = {f"predictor/{name}": array for name, array in predictor.arrays().items()}
-        arrays |= {f"scaling/{name}": getattr(self.scaling, name) for name in _SCALING_ARRAYS}
+        scaling = {name: getattr(self.scaling, name) for name in _SCALING_ARRAYS}
+        arrays = joined(
+            {"predictor": predictor.arrays(), "scaling": scaling, "steps": self.steps.arrays()}
+        )
         description = {
             "format_version": FORMAT_VERSION,
             **{name: getattr(self, name) for name in _FIELDS},
@@ -126,6 +130,7 @@ class FittedModel:
             "details": getattr(predictor, "details", {}),
             "zscore_runs": self.scaling.zscore_runs,
             "modalities": dict(self.scaling.modalities),
+            "steps": {"hrf": self.steps.hrf, "delays": [int(d) for d in self.steps.delays]},
             "regions": asdict(self.regions),
         }
         write_bundle(Path(folder, "model.json"), description, arrays)
@@ -145,14 +150,15 @@ def load_model(folder: str | os.PathLike[str], device: str = "cpu") -> FittedMod
     with read_bundle(Path(folder, "model.json"), FORMAT_VERSION) as (stored, arrays):
         predictor: Any = build(_CLASSES[stored["class"]], **stored["settings"], device=device)
         predictor.details = stored["details"]
-        predictor.load_arrays(under("predictor/", arrays))
+        predictor.load_arrays(part_of(arrays, "predictor"))
         scaling = Scaling(
-            stored["zscore_runs"], modalities=stored["modalities"], **under("scaling/", arrays)
+            stored["zscore_runs"], modalities=stored["modalities"], **part_of(arrays, "scaling")
         )
-        regions = Regions(**stored["regions"])
+        steps = stored.get("steps", {"hrf": False, "delays": (0,)})  # version 1 has none
         return FittedModel(
             predictor=predictor,
             scaling=scaling,
-            regions=regions,
+            regions=Regions(**stored["regions"]),
+            steps=FeatureSteps.stored(part_of(arrays, "steps"), **steps),
             **{name: stored[name] for name in _FIELDS},
         )

@@ -128,7 +128,7 @@ class Ridge(Penalised):
 
     def solve(self, prepared: Solver, penalty: float) -> LinearMap:
         """The model for one penalty."""
-        parts = {"weights": (weights := prepared.coefficients(penalty))}
+        parts = {"weights": (weights := prepared.coefficients(penalty) * prepared.scale[:, None])}
         at_mean = torch.cat([prepared.history_mean, prepared.feature_mean]) @ weights
         if self.rank is not None and self.rank < weights.shape[1]:
             leading = torch.linalg.eigh(prepared.cross().T @ weights)[1][:, -self.rank :]

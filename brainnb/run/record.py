@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['write_table', 'Run']
 
-# %% ../../nbs/api/run/record.ipynb #1292ef16
-import json
+# %% ../../nbs/api/run/record.ipynb #b52fba89
 import os
 import platform
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -20,13 +20,15 @@ from typing import Any
 
 import pandas as pd
 
+from ..analyses.benchmark import Benchmark
+from ..analyses.jobs import plain
 from ..analyses.result import BenchmarkResult
 from ..core.errors import InputError
 from ..core.files import atomic, write_json
 from ..core.settings import read_settings
 from ..evaluate.scores import Scores
 from .experiments import find_experiment, options_for
-from .folder import CHECKPOINTS, RECORD, RunFolder
+from .folder import CHECKPOINTS, JOBS, RECORD, DryRun, RunFolder
 from .stored import FORMAT_VERSION, STAGING_VARIABLE
 
 # %% ../../nbs/api/run/record.ipynb #0a535109
@@ -41,12 +43,6 @@ def write_table(target: Path, table: pd.DataFrame) -> None:
         table.assign(**inert).to_csv(
             scratch, sep="\t", index=False, na_rep="n/a", float_format="%.8g"
         )
-
-
-def _plain(value: Any) -> Any:
-    """`value` as strict JSON can hold it, whatever a user's predictor put in its details."""
-    text = json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
-    return json.loads(text, parse_constant=lambda _: None)
 
 # %% ../../nbs/api/run/record.ipynb #b285b1e9
 class Run:
@@ -69,7 +65,8 @@ class Run:
             self.staging = Path(staging)
         else:
             self._folder = RunFolder(
-                Path(out).expanduser() if out else settings.new_run_folder(experiment)
+                Path(out).expanduser() if out else settings.new_run_folder(experiment),
+                overwrite=values.get("dry_run", False),
             )
             self.staging = self._folder.staging
 
@@ -77,10 +74,22 @@ class Run:
         """The parameters that `function` takes under the same names.
 
         One that takes `checkpoints` gets a folder that survives a kill and goes when the run ends.
+        One that takes `jobs` gets a folder that stays.
         """
-        return options_for(
-            function, vars(self.parameters) | {"checkpoints": self.staging / CHECKPOINTS}
-        )
+        folders = {"checkpoints": self.staging / CHECKPOINTS, "jobs": self.staging.parent / JOBS}
+        absolute = {name: folder.absolute() for name, folder in folders.items()}
+        return options_for(function, vars(self.parameters) | absolute)
+
+    def fit(self, benchmark: Benchmark, checks: bool = False) -> BenchmarkResult:
+        """Run a benchmark, and save its models. With `dry_run`, stop with a list of its jobs."""
+        if getattr(self.parameters, "dry_run", False):
+            plan = benchmark.plan(checks)
+            if self._folder:
+                self._folder.abandon()
+                self._folder.release()
+            table = plan.to_string(index=False, float_format="{:.1f}".format)
+            raise DryRun(f"{table}\n\n{(~plan.done).sum()} of {len(plan)} jobs are still to do.")
+        return benchmark.run(self.path("models"), checks)
 
     def path(self, name: str) -> Path:
         """A fresh place for one file or folder of results."""
@@ -101,15 +110,20 @@ class Run:
         self.save_table("summary", scores.summary())
         scores.save(self.staging)
 
-    def finish_benchmark(self, result: BenchmarkResult) -> None:
-        """Save a benchmark's scores, and `finish` with its notes, folds and fits."""
+    def finish_benchmark(
+        self, result: BenchmarkResult, findings: Sequence[str] = (), **results: Any
+    ) -> None:
+        """Save a benchmark's scores, and `finish` with its notes, folds, fits and further `findings`."""
         self.save_scores(result.scores)
         if result.study.tokenizer:  # with it, any region's score can be put back on the brain
             result.study.tokenizer.save(self.path("tokenizer"))
         summary = f"Mean r of the test subjects, by refresh interval\n{result.scores}"
-        self.finish(
-            summary, result.notes, result.study.inputs, folds=result.folds, fits=result.fits
-        )
+        results |= {
+            "folds": result.folds,
+            "fits": result.fits,
+            "regions": asdict(result.study.regions),
+        }
+        self.finish(summary, [*findings, *result.notes], result.study.inputs, **results)
 
     def finish(
         self,
@@ -135,7 +149,7 @@ class Run:
         }
         target = self.path(RECORD)
         files = sorted(f.name for f in self.staging.iterdir() if f.name[0] != "." and f != target)
-        write_json(target, _plain(record | {"files": files}))
+        write_json(target, plain(record | {"files": files}))
         if self._folder:
             self._folder.publish()
             print(f"Results are in {self._folder.out}")
