@@ -96,7 +96,7 @@ def test_folds_give_each_subject_one_score(split, folds):
 def test_a_study_without_features_runs_the_models_that_need_none():
     result = Benchmark([replace(r, stimulus=None) for r in planted_study()], refresh=[1, 8]).run()
     table = result.scores.table()
-    assert list(table.index) == ["rr-ar", "rr-history", "parcel-ar", "persistence"]
+    assert list(table.index) == ["template-ar", "rr-ar", "rr-history", "parcel-ar", "persistence"]
     np.testing.assert_allclose(table.loc["rr-ar"], table.loc["rr-history"])
     assert sum("is left out" in note for note in result.notes) == 2
 

@@ -41,7 +41,7 @@ def test_bold_outside_the_context_changes_nothing(model):
 def test_a_model_without_history_predicts_the_same_at_every_interval(model):
     forecast = model.predict(STUDY[0], OPTIONS["refresh"])
     same = np.array_equal(forecast.predicted(1), forecast.predicted("never"))
-    assert same == (model.name in ("rr-stim", "group-mean", "tribe", "mirage"))
+    assert same == model.name.startswith(("rr-stim", "group-mean", "tribe", "mirage"))
 
 
 def test_a_saved_model_scores_the_same(model, result, tmp_path):

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import brainnb
-from .keys import code_digest
 from ..core.errors import InputError
+from ..data.fingerprint import code_digest
 
 # %% ../../nbs/api/analyses/cluster.ipynb #397d5d14
 Item = TypeVar("Item")

@@ -43,8 +43,9 @@ class Trust:
             raise InputError("These checks need their controls. Use Benchmark.run(checks=True).")
         self._result, self._data = result, result.outcomes[job].record
         scored = list(result.scores.recordings.model.unique())
-        named = [name for name in (model, other) if name in scored]
-        self.model, self.other, *_ = [*dict.fromkeys([*named, *scored]), None]
+        named = [name for name in (model, other) if name and name in scored]
+        self.model, *others = dict.fromkeys([*named, *scored])
+        self.other = others[0] if others else None
         self._units = units_of(result.study)
         stored = self._data["spectrum"]
         self.spectrum = Spectrum(np.array(stored["power"]), stored["tr"], stored["runs"])

@@ -20,10 +20,10 @@ from .checks import CONTROLS, DATA_CHECKS, check_data
 from .cluster import on_cluster
 from .folds import Fold, Preparation
 from .jobs import Job, JobsFailed, JobStore, Outcome
-from .keys import code_digest, digest, recording_digests
 from ..core.devices import find_device
 from ..core.errors import InputError
 from ..core.resources import process_rank, progress
+from ..data.fingerprint import code_digest, digest, recording_digests
 from ..data.recording import Recording
 from ..data.splits import Split
 from ..data.study import Study, modalities_of
@@ -82,7 +82,8 @@ class Work:
 
     @cached_property
     def _fold_keys(self) -> list[str]:
-        study, recordings = self.study, recording_digests(self.study)
+        study = self.study
+        recordings = dict(zip((r.name for r in study), recording_digests(study), strict=True))
         tokens = study.tokenizer.digest() if study.tokenizer else None
         software = code_digest(brainnb), [version(name) for name in ("numpy", "scipy", "torch")]
         common = digest([software, study.regions, tokens, self.preparation, self.refresh])
@@ -148,7 +149,8 @@ class Work:
         jobs, kept = self.jobs(checks), {}
         firsts = {job.model: job for job in reversed(jobs) if not job.control}.values()
         with self.store.claimed() if self.store and not process_rank()[0] else nullcontext():
-            pending, failures = self._pending(jobs), {}
+            pending = self._pending(jobs)
+            failures: dict[Job, Exception] = {}
 
             def here() -> Iterator[tuple[Job, Exception | None]]:
                 for job in pending:

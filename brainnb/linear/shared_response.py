@@ -20,7 +20,7 @@ from ..data.stimulus import take_rows
 def on_stimulus_clock(recording: Recording, length: int) -> tuple[FloatArray, BoolArray]:
     """The first `length` frames from the stimulus' onset, and which values were measured."""
     frames = np.arange(length) + recording.onset
-    present = take_rows(~recording.censored[:, None], frames) & ~recording.dead
+    present = (take_rows(1.0 - recording.censored[:, None], frames) > 0) & ~recording.dead
     return take_rows(recording.load(), frames), present
 
 
@@ -100,7 +100,8 @@ def _band_power(parts: Sequence[FloatArray], forward: FloatArray) -> FloatArray:
 
 def covariance(parts: Sequence[FloatArray]) -> FloatArray:
     """The mean product of the columns over all rows of all parts."""
-    return sum((part.T @ part).astype(np.float64) for part in parts) / sum(map(len, parts))
+    zero = np.zeros((parts[0].shape[1],) * 2)
+    return sum((part.T @ part for part in parts), zero) / sum(map(len, parts))
 
 
 class Denoiser:

@@ -94,11 +94,8 @@ class BandedRidge(Ridge):
         self.details |= {"region_factors": factors.tolist()} if (factors != 1).any() else {}
         return self
 
-    def _solved(
-        self, solver: Solver, penalties: Mapping[str, float], factor: float = 1
-    ) -> LinearMap:
-        common = next(iter(penalties.values()), 1.0)
-        common = penalties["history"] if self.uses_history else common
+    def _solved(self, solver: Solver, penalties: Mapping[str, float], factor: float = 1) -> Any:
+        common = penalties["history"] if self.uses_history else 1.0
         ratios = [common / penalties[name] for name in self._widths]
         solver.scale_features(np.sqrt(np.repeat(ratios, list(self._widths.values()))))
         return self.solve(solver, common * factor)
@@ -139,7 +136,7 @@ class BandedRidge(Ridge):
     def _search_regions(
         self, solver: Solver, penalties: Mapping[str, float], validation: Sequence[Recording]
     ) -> FloatArray:
-        def errors(model: LinearMap) -> FloatArray:
+        def errors(model: Any) -> FloatArray:
             sums = region_errors(model, validation, self.rollout, self.context)[0]
             return np.nan_to_num(sums, nan=np.inf)
 

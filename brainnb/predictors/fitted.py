@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core.bundles import read_bundle, write_bundle
+from ..core.bundles import read_bundle, under, write_bundle
 from ..core.errors import InputError, some
 from ..data.recording import Recording
 from ..data.regions import Regions
@@ -24,7 +24,6 @@ from ..evaluate.predictor import Predictor
 from ..evaluate.refresh import REFRESH, Refresh, sorted_intervals
 from ..evaluate.rollout import Forecast, roll_out
 from ..evaluate.scores import Scores, score
-from .parts import joined, part_of
 from .registry import MODELS, build
 
 # %% ../../nbs/api/predictors/fitted.ipynb #3152630e
@@ -118,10 +117,9 @@ class FittedModel:
                 f"{self.name} is not one of brainnb's predictors, so it cannot be saved."
             )
         predictor: Any = self.predictor
-        scaling = {name: getattr(self.scaling, name) for name in _SCALING_ARRAYS}
-        arrays = joined(
-            {"predictor": predictor.arrays(), "scaling": scaling, "steps": self.steps.arrays()}
-        )
+        arrays = {f"predictor/{name}": array for name, array in predictor.arrays().items()}
+        arrays |= {f"scaling/{name}": getattr(self.scaling, name) for name in _SCALING_ARRAYS}
+        arrays |= {f"steps/{name}": array for name, array in self.steps.arrays().items()}
         description = {
             "format_version": FORMAT_VERSION,
             **{name: getattr(self, name) for name in _FIELDS},
@@ -150,15 +148,15 @@ def load_model(folder: str | os.PathLike[str], device: str = "cpu") -> FittedMod
     with read_bundle(Path(folder, "model.json"), FORMAT_VERSION) as (stored, arrays):
         predictor: Any = build(_CLASSES[stored["class"]], **stored["settings"], device=device)
         predictor.details = stored["details"]
-        predictor.load_arrays(part_of(arrays, "predictor"))
+        predictor.load_arrays(under("predictor/", arrays))
         scaling = Scaling(
-            stored["zscore_runs"], modalities=stored["modalities"], **part_of(arrays, "scaling")
+            stored["zscore_runs"], modalities=stored["modalities"], **under("scaling/", arrays)
         )
         steps = stored.get("steps", {"hrf": False, "delays": (0,)})  # version 1 has none
         return FittedModel(
             predictor=predictor,
             scaling=scaling,
             regions=Regions(**stored["regions"]),
-            steps=FeatureSteps.stored(part_of(arrays, "steps"), **steps),
+            steps=FeatureSteps.stored(under("steps/", arrays), **steps),
             **{name: stored[name] for name in _FIELDS},
         )

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..core.arrays import FloatArray
+from ..core.bundles import under
 from ..core.errors import InputError
 from ..core.resources import progress
 from ..data.recording import Recording
@@ -25,7 +26,6 @@ from ..evaluate.spectrum import Spectrum
 from ..linear.encoding import Encoder, fit_encoder
 from ..linear.shared_response import Denoiser, GroupResponse, viewers_by_name
 from .departure import Departure, fit_departure
-from .parts import joined, part_of
 
 # %% ../../nbs/api/predictors/template.ipynb #72d4185d
 _TRAINING_FRAMES, _VALIDATION_FRAMES = 100_000, 20_000
@@ -53,6 +53,8 @@ def _sum(first: FloatArray, second: FloatArray) -> FloatArray:
 
 class TemplateAR:
     """A template plus autoregression on `context` frames. It runs on the CPU."""
+
+    _encoder: Encoder | None
 
     def __init__(self, context: int = CONTEXT) -> None:
         check_lengths(context, 1)
@@ -182,16 +184,16 @@ class TemplateAR:
         parts = {"shared": self._shared} | {kind: d.arrays for kind, d in self._departures.items()}
         if self._encoder:
             parts["encoder"] = {name: np.atleast_1d(v) for name, v in vars(self._encoder).items()}
-        return joined(parts)
+        return {f"{part}/{name}": a for part, own in parts.items() for name, a in own.items()}
 
     def load_arrays(self, arrays: Mapping[str, FloatArray]) -> None:
-        self._shared = part_of(arrays, "shared")
+        self._shared = under("shared/", arrays)
         self._departures = {
-            kind: Departure(own) for kind in ("seen", "new") if (own := part_of(arrays, kind))
+            kind: Departure(own) for kind in ("seen", "new") if (own := under(f"{kind}/", arrays))
         }
         self._regions = len(arrays.get("new/back", ()))
-        self._encoder: Encoder | None = None
-        if own := part_of(arrays, "encoder"):
+        self._encoder = None
+        if own := under("encoder/", arrays):
             cutoff, delays = own["cutoff"].item(), own["delays"].tolist()
             self._encoder = Encoder(own["axes"], cutoff, delays, own["weights"])
         self._encodings: WeakKeyDictionary[Stimulus, FloatArray] = WeakKeyDictionary()
