@@ -114,6 +114,6 @@ class Spectrum:
         correlation = np.pad(fft.irfft(np.append(gain, gain[-1]))[:frames], (0, context))
         correlation /= correlation[0]
         ahead = linalg.hankel(correlation[1 : context + 1], correlation[context:])
-        gram = linalg.toeplitz(correlation[:context]) + 1e-6 * np.eye(context)
+        gram = linalg.toeplitz(correlation[:context]) + 1e-9 * np.eye(context)
         explained = (ahead * np.linalg.solve(gram, ahead)).sum(axis=0)
         return [float(np.sqrt(explained[: None if h == "never" else h].mean())) for h in refresh]
