@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 from helpers import planted_study
 
-from brainnb import Benchmark, InputError, Persistence, Recording, Ridge, Stimulus, read_manifest
+from brainnb import (
+    Benchmark,
+    InputError,
+    Persistence,
+    Recording,
+    Ridge,
+    Scaling,
+    Stimulus,
+    read_manifest,
+)
 from brainnb.core.arrays import LazyArray
 
 # From an independent, plain float64 implementation, at H = 1, 4, 32, 96 and never.
@@ -153,3 +162,16 @@ def test_a_job_beyond_memory_is_refused_without_reading_any_bold():
     ]
     with pytest.raises(InputError, match=r"needs about [\d,]{3,}\.\d GiB of memory"):
         Benchmark(study)
+
+
+def test_features_scaled_onto_disk_give_the_same_scores(monkeypatch):
+    def scores():
+        result = Benchmark(planted_study(), ["template-ar", "rr-ar"], refresh=[4]).run(checks=True)
+        return [
+            outcome.scores.summary().r[0] for outcome in result.outcomes.values() if outcome.scores
+        ]
+
+    in_memory, study = scores(), planted_study()
+    monkeypatch.setattr("brainnb.data.scaling.MOST_HELD_VALUES", 0)
+    assert isinstance(Scaling.fit(study).apply(study)[0].stimulus.stored, LazyArray)
+    assert scores() == in_memory

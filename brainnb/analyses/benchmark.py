@@ -16,6 +16,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from .checks import Checks
 from .folds import Preparation
 from .jobs import JobStore
 from .result import BenchmarkResult
@@ -216,7 +217,7 @@ class Benchmark:
         require_memory(total, job, way_out)
         return total
 
-    def plan(self, checks: bool = False) -> pd.DataFrame:
+    def plan(self, checks: Checks = False) -> pd.DataFrame:
         """The jobs that `run` has, whether each is `done`, and the memory that it will take."""
         jobs, work = self._work.jobs(checks), self._work
         memory = {name: work.memory(name, "cpu")[1] / GIB for name in {job.model for job in jobs}}
@@ -226,11 +227,11 @@ class Benchmark:
         return pd.DataFrame(rows, columns=["model", "fold", "seed", "GiB", "done"])
 
     def run(
-        self, save_to: str | os.PathLike[str] | None = None, checks: bool = False
+        self, save_to: str | os.PathLike[str] | None = None, checks: Checks = False
     ) -> BenchmarkResult:
         """Fit and score every model. With `save_to`, each fitted model gets a folder there.
 
-        `checks` adds the controls that `Trust` draws on.
+        `checks` adds the controls that `Trust` draws on; `quick` leaves out those that fit a model.
         """
         target = Path(save_to) if save_to and not process_rank()[0] else None
         if target and target.exists() and any(target.iterdir()):

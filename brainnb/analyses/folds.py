@@ -13,9 +13,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..core.arrays import LazyArray
 from ..core.errors import some
 from ..data.recording import Recording
-from ..data.scaling import Scaling, ZScore
+from ..data.scaling import MOST_HELD_VALUES, Scaling, ZScore
 from ..data.splits import Split
 from ..data.steps import FeatureSteps
 from ..data.stimulus import Stimulus
@@ -96,7 +97,7 @@ class Preparation:
         widths = modalities_of(recordings).values()
         width = len(self.delays) * sum(min(own, self.components or own) for own in widths)
         blank = {
-            s: Stimulus(s.name, np.broadcast_to(np.float32(0), (len(s.features), width)))
+            s: Stimulus(s.name, LazyArray(shape := (s.n_rows, width), partial(np.zeros, shape)))
             for s in {r.stimulus for r in recordings if r.stimulus and r.n_features}
         }
         return [
@@ -107,10 +108,10 @@ class Preparation:
         """Bytes at the peak of a job whose fit takes `fitting`. `train` is an `outline`."""
         regions, features = len(study.regions), sum(modalities_of(study).values())
         frames = [recording.n_frames for recording in study]
-        rows = [len(s.features) for s in {recording.stimulus for recording in study} if s] or [0]
-        held = features
+        rows = [s.n_rows for s in {recording.stimulus for recording in study} if s] or [0]
+        held = features * (sum(rows) * features <= MOST_HELD_VALUES)
         if self.components or self.hrf or tuple(self.delays) != (0,):
-            held += sum(modalities_of(train).values())
+            held += sum(modalities_of(train).values()) + features * bool(self.components)
         data = (
             4 * (sum(frames) * regions + sum(rows) * (held + regions)) + 16 * max(rows) * features
         )

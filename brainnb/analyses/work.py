@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import brainnb
-from .checks import CONTROLS, DATA_CHECKS, check_data
+from .checks import CONTROLS, DATA_CHECKS, Checks, check_data
 from .cluster import on_cluster
 from .folds import Fold, Preparation
 from .jobs import Job, JobsFailed, JobStore, Outcome
@@ -50,7 +50,7 @@ class Work:
     _keys: dict[Job, str] = field(default_factory=dict)
     _prepared: dict[int, Fold] = field(default_factory=dict)
 
-    def jobs(self, checks: bool) -> list[Job]:
+    def jobs(self, checks: Checks) -> list[Job]:
         """Every job, in order. The checks use the first fold."""
         jobs = [
             Job(name, fold, seed)
@@ -61,7 +61,7 @@ class Work:
         if checks:
             asked = self.constructors.items()
             controls = [name for name, own in CONTROLS.items() if (name, own) not in asked]
-            controls = controls if modalities_of(self.splits[0].train) else []
+            controls = controls if checks != "quick" and modalities_of(self.splits[0].train) else []
             jobs += [Job(name, 0, control=True) for name in [*controls, DATA_CHECKS]]
         return sorted(jobs, key=lambda job: job.fold)
 
@@ -144,7 +144,9 @@ class Work:
             self.store.write(self.key(job), outcome)
         return outcome
 
-    def run(self, checks: bool, scheduler: str | None, save_to: Path | None) -> dict[Job, Outcome]:
+    def run(
+        self, checks: Checks, scheduler: str | None, save_to: Path | None
+    ) -> dict[Job, Outcome]:
         """Every job's outcome. Only the first fit of each model keeps its `model`."""
         jobs, kept = self.jobs(checks), {}
         firsts = {job.model: job for job in reversed(jobs) if not job.control}.values()

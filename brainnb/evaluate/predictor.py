@@ -55,11 +55,7 @@ class Windows:
         index = np.zeros(rows.shape, int)
         for position in np.unique(self.which):
             if (stimulus := self.timelines[position]) and stimulus.width:
-                inside = (
-                    (self.which == position)[:, None]
-                    & (rows >= 0)
-                    & (rows < len(stimulus.features))
-                )
+                inside = (self.which == position)[:, None] & (rows >= 0) & (rows < stimulus.n_rows)
                 used, inverse = np.unique(rows[inside], return_inverse=True)
                 index[inside] = sum(map(len, tables)) + inverse
                 tables.append(stimulus.features[used])

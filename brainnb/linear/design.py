@@ -30,7 +30,7 @@ class Span:
     def rows(self) -> tuple[int, int]:
         """The rows of the stimulus that go with the targets, as far as it has them."""
         stimulus, delay = self.recording.stimulus, self.recording.delay
-        length = len(stimulus.features) if stimulus else 0
+        length = stimulus.n_rows if stimulus else 0
         return min(max(self.start - delay, 0), length), min(max(self.stop - delay, 0), length)
 
 
@@ -79,7 +79,7 @@ class Design:
         for span in self.spans:
             if stimulus and (shown := span.recording.stimulus) and shown.width:
                 self.viewers.setdefault(shown, []).append(span)
-                counts = self.counts.setdefault(shown, np.zeros(len(shown.features), int))
+                counts = self.counts.setdefault(shown, np.zeros(shown.n_rows, int))
                 counts[slice(*span.rows)] += 1
         self.n_unique = sum(int(np.count_nonzero(counts)) for counts in self.counts.values())
 
@@ -117,12 +117,13 @@ class Design:
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
         """Blocks of distinct stimulus rows: their features, their counts, and their windows' sums."""
         for stimulus, counts in self.counts.items():
+            table = stimulus.features
             for first in range(0, len(counts), size):
                 if len(used := np.flatnonzero(counts[first : first + size])):
                     sums = self._window_sums(
                         self.viewers[stimulus], first + used[0], first + used[-1] + 1
                     )
-                    features = self.tensor(stimulus.features[first + used])
+                    features = self.tensor(table[first + used])
                     yield (
                         features,
                         self.tensor(counts[first + used]),

@@ -121,9 +121,9 @@ def fit_encoder(
     responses: Mapping[Stimulus, GroupResponse], lag: int, tr: float, high_pass: float | None
 ) -> tuple[Encoder, dict[str, Any]]:
     """The best encoder of these stimuli, which all have features, and what was chosen."""
-    stride = -(-sum(len(stimulus.features) for stimulus in responses) // _MOST_ROWS)
+    stride = -(-sum(stimulus.n_rows for stimulus in responses) // _MOST_ROWS)
     sample = np.concatenate([np.array(stimulus.features[::stride]) for stimulus in responses])
-    components = Components.fit([sample], _MOST_COLUMNS).axes
+    components = np.ascontiguousarray(Components.fit([sample], _MOST_COLUMNS).axes)
     encoder = Encoder(components, (high_pass or 0) * tr, (lag,), np.empty((0, 0)))
     films = [
         (encoder.regressors(stimulus), group)

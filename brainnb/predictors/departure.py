@@ -37,7 +37,8 @@ class Departure:
     @cached_property
     def _parts(self) -> dict[str, torch.Tensor]:
         return {
-            name: torch.tensor(values, dtype=torch.float32) for name, values in self.arrays.items()
+            name: torch.from_numpy(np.array(values, np.float32, order="C"))
+            for name, values in self.arrays.items()
         }
 
     def __call__(self, history: FloatArray, steps: int) -> FloatArray:

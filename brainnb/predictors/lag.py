@@ -35,12 +35,12 @@ def _stretches(train: Sequence[Recording], lags: int) -> list[tuple[FloatArray, 
     """Stretches of features, the mean response during and just after each, and its fold."""
     viewers = _viewers(train)
     stretches: list[tuple[FloatArray, FloatArray, int]] = []
-    total = sum(len(stimulus.features) for stimulus in viewers)
+    total = sum(stimulus.n_rows for stimulus in viewers)
     wanted = 0.0
     for stimulus, group in viewers.items():
         response, runs = vars(GroupResponse.of(group)).values()
         gaps = np.convolve(runs == 0, np.ones(lags), "valid") if len(runs) >= lags else np.empty(0)
-        usable = np.flatnonzero(gaps[: len(stimulus.features)] == 0)
+        usable = np.flatnonzero(gaps[: stimulus.n_rows] == 0)
         pieces = _FOLDS * max(1, round(len(usable) / 1500))
         for rows in np.array_split(usable, pieces):
             wanted += min(1, _MOST_ROWS / total)
@@ -90,6 +90,6 @@ def lag_scores(train: Sequence[Recording]) -> FloatArray:
 
 def lag_memory(train: Sequence[Recording]) -> int:
     """Bytes that `lag_scores` takes at its peak."""
-    rows = min(_MOST_ROWS, sum(len(stimulus.features) for stimulus in _viewers(train)))
+    rows = min(_MOST_ROWS, sum(stimulus.n_rows for stimulus in _viewers(train)))
     width, lags = max(r.n_features for r in train), _LONGEST_LAG / train[0].tr + 1
     return int(rows * (40 * width + 12 * lags * train[0].n_regions) + 32 * min(rows, width) ** 2)

@@ -10,9 +10,9 @@ from collections import deque
 
 import numpy as np
 
-from ..core.arrays import FloatArray
+from ..core.arrays import FloatArray, LazyArray
 from ..core.errors import InputError
-from ..data.recording import LazyBold, Recording
+from ..data.recording import Recording
 from ..data.running import RunningScale
 from ..data.stimulus import Stimulus
 from ..evaluate.predictor import windows_of
@@ -36,7 +36,7 @@ class Stream:
         if steps < 1:
             raise InputError(f"steps is {steps}; give at least 1.")
         shape = max(onset, 0) + model.context + 1, len(model.regions)
-        blank = LazyBold(shape, lambda: np.zeros(shape))
+        blank = LazyArray(shape, lambda: np.zeros(shape))
         run = Recording(blank, tr=model.tr, subject="stream", stimulus=stimulus, onset=onset)
         (self._run,) = model.prepare([run])
         self._model, self._steps, self._running = model, steps, RunningScale()

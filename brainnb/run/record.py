@@ -21,6 +21,7 @@ from typing import Any
 import pandas as pd
 
 from ..analyses.benchmark import Benchmark
+from ..analyses.checks import Checks
 from ..analyses.jobs import plain
 from ..analyses.result import BenchmarkResult
 from ..core.errors import InputError
@@ -80,7 +81,7 @@ class Run:
         absolute = {name: folder.absolute() for name, folder in folders.items()}
         return options_for(function, vars(self.parameters) | absolute)
 
-    def fit(self, benchmark: Benchmark, checks: bool = False) -> BenchmarkResult:
+    def fit(self, benchmark: Benchmark, checks: Checks = False) -> BenchmarkResult:
         """Run a benchmark, and save its models. With `dry_run`, stop with a list of its jobs."""
         if getattr(self.parameters, "dry_run", False):
             plan = benchmark.plan(checks)
