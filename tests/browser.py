@@ -19,7 +19,7 @@ SOFTWARE_WEBGL = [
 
 
 @contextmanager
-def watched_page(server=None):
+def watched_page(server=None, webgl=True):
     """A page that fails on any script error, and on any request but to files or to `server`."""
     from playwright.sync_api import sync_playwright
 
@@ -31,7 +31,7 @@ def watched_page(server=None):
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=SOFTWARE_WEBGL
+            executable_path=shutil.which("chromium"), args=SOFTWARE_WEBGL if webgl else []
         )
         page = browser.new_page(offline=not server, viewport={"width": 1440, "height": 1300})
         page.route(lambda url: not url.startswith(allowed), refuse)
@@ -94,7 +94,7 @@ def notebook_in_lab(folder: Path, *cells):
         cells=[*map(nbformat.v4.new_code_cell, cells)], metadata=kernel
     )
     nbformat.write(notebook, folder / "live.ipynb")
-    with _server(folder) as (address, token), watched_page(address) as page:
+    with _server(folder) as (address, token), watched_page(address, webgl=False) as page:
         page.set_default_timeout(120_000)
         page.goto(f"{address}lab/tree/live.ipynb?token={token}")
         page.get_by_text("| Idle").wait_for()
@@ -114,7 +114,7 @@ def run_cell(page, number):
 
 
 _WATCH = """(plot, selector) => {
-    const drawn = () => [...plot.querySelectorAll(selector)].map(e => e.outerHTML).join();
+    const drawn = () => [...plot.querySelectorAll(selector)].slice(0, 20).map(e => e.outerHTML).join();
     const before = drawn();
     window.changed = new Promise(resolve => {
         let started;

@@ -7,6 +7,7 @@ __all__ = ['TABLE_STYLE', 'menu', 'row', 'Status', 'on_change', 'live_figure', '
 
 # %% ../../nbs/api/explore/controls.ipynb #ecea9a57
 import html
+import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -60,6 +61,9 @@ def on_change(
 
 def live_figure(figure: go.Figure) -> go.FigureWidget:
     """A figure that follows its changes. It is drawn before its place has a width, so it gets one."""
+    # After each change the widget compares every number of its traces. Text is one comparison.
+    for trace in figure.select_traces({"type": "choropleth"}):
+        trace.geojson = "data:application/json," + json.dumps(trace.geojson, separators=(",", ":"))
     return go.FigureWidget(figure.update_layout(width=950))
 
 

@@ -69,6 +69,7 @@ class ScoreExplorer(widgets.VBox):
         self.map = live_figure(map_figure(np.zeros(len(labels)), picture))
         self.map.data[-1].on_click(self._clicked)
         self.series = live_figure(series_figure(_NO_SERIES, ""))
+        self._series_box = widgets.Box([self.series])
         self._map_status, self._series_status = Status(), Status()
         choices = [*self.conditions.values(), self.model, self.minus, self.subject]
         on_change([*choices, self.refresh], self._paint, self._map_status)
@@ -80,7 +81,7 @@ class ScoreExplorer(widgets.VBox):
                 self._plot,
                 self._series_status,
             )
-            parts += [row(self.region, self.recording), self._series_status, self.series]
+            parts += [row(self.region, self.recording), self._series_status, self._series_box]
         super().__init__(parts)
 
     def _chosen(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -148,7 +149,9 @@ class ScoreExplorer(widgets.VBox):
                 )
                 title = f"{region}: {model} on {subject}/{run} at H = {h}"
         finally:
-            redraw(self.series, series_figure(series, title))
+            self._series_box.layout.display = None if title else "none"
+            if title or self.series.layout.title.text:
+                redraw(self.series, series_figure(series, title))
         self._series_status.say(
             "" if title else "Click a region to see its measured and predicted BOLD."
         )
