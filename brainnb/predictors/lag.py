@@ -56,15 +56,22 @@ def _stretches(train: Sequence[Recording], lags: int) -> list[tuple[FloatArray, 
     return stretches
 
 
-def _held_out_errors(x: torch.Tensor, y: torch.Tensor, held: torch.Tensor) -> torch.Tensor:
-    """`(penalties, targets)`: the squared error on the `held` rows of ridge fitted to the rest."""
-    x, y = x - x[~held].mean(dim=0), y - y[~held].mean(dim=0)
-    fitted, rows = x[~held], int((~held).sum())
-    if rows < x.shape[1]:
-        values, vectors = torch.linalg.eigh(fitted @ fitted.T)
-        left, right = (x[held] @ fitted.T) @ vectors, vectors.T @ y[~held]
+def _held_out_errors(
+    x: torch.Tensor, kernel: torch.Tensor | None, y: torch.Tensor, held: torch.Tensor
+) -> torch.Tensor:
+    """`(penalties, targets)`: the squared error on the `held` rows of ridge fitted to the rest.
+
+    Where features outnumber rows, all folds share the `kernel` of products between rows.
+    """
+    y, rows = y - y[~held].mean(dim=0), int((~held).sum())
+    if kernel is not None:
+        centred = kernel[:, ~held] - kernel[~held][:, ~held].mean(dim=0)
+        centred -= centred.mean(dim=1, keepdim=True)
+        values, vectors = torch.linalg.eigh(centred[~held])
+        left, right = centred[held] @ vectors, vectors.T @ y[~held]
     else:
-        values, vectors = torch.linalg.eigh(fitted.T @ fitted)
+        x = x - x[~held].mean(dim=0)
+        values, vectors = torch.linalg.eigh((fitted := x[~held]).T @ fitted)
         left, right = x[held] @ vectors, vectors.T @ (fitted.T @ y[~held])
     errors = [(left / (values + rows * p)) @ right - y[held] for p in _PENALTIES]
     return torch.stack([error.square().sum(dim=0) for error in errors])
@@ -80,8 +87,10 @@ def lag_scores(train: Sequence[Recording]) -> FloatArray:
     folds = torch.from_numpy(np.concatenate([np.full(len(s[0]), s[2]) for s in stretches]))
     y = y - y.mean(dim=0)
     y = (y @ torch.linalg.svd(y[:, 0], full_matrices=False)[2][:_COMPONENTS].T).double()
+    x = x.double()
+    kernel = x @ x.T if len(x) * (1 - 1 / _FOLDS) < x.shape[1] else None
     errors = sum(
-        _held_out_errors(x.double(), y.flatten(1), folds == fold)
+        _held_out_errors(x, kernel, y.flatten(1), folds == fold)
         for fold in progress(range(_FOLDS), "Choosing the lag")
     )
     lowest = torch.as_tensor(errors).unflatten(1, (lags, -1)).sum(dim=2).min(dim=0).values
