@@ -112,6 +112,7 @@ def test_the_matched_model_is_pretrained_on_the_same_runs_in_other_tokens(checkp
     assert set(found.model) == {
         "mamba",
         "shuffled labels",
+        "mamba-mean",
         "mamba-atlas",
         "untrained",
         "fc",
@@ -139,7 +140,7 @@ def test_permutation_tests_of_traits_that_are_noise_hold_their_error_rate():
     assert (scores.p <= 0.05).mean() < 0.12
     assert 0.35 < scores.p.mean() < 0.65
     assert (
-        predictions.groupby(["trait", "model"]).subject.nunique().tolist() == [23] * 3 + [24] * 117
+        predictions.groupby(["trait", "model"]).subject.nunique().tolist() == [23] * 4 + [24] * 156
     )
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..core.arrays import FloatArray, IntArray
 from ..core.errors import InputError, some
 from ..data.recording import Recording
 from ..data.study import Study
@@ -135,33 +136,32 @@ def crop_notes(crops: pd.DataFrame, study: Study) -> list[str]:
     ]
 
 # %% ../../nbs/api/probes/decoding.ipynb #2ecc4662
+_SHUFFLES = 20
+
+
 def decode(probed: Probed, crops: pd.DataFrame) -> pd.DataFrame:
     """The held-out `crops`, with the class that each view `predicted`."""
     (truth, classes), subjects = pd.factorize(crops.label), crops.subject.tolist()
-    groups = family_numbers(subjects, probed.study)
-    folds, rng = outer_folds(subjects, groups, probed.tested), np.random.default_rng(0)
-    shuffled = pd.Series(truth).groupby(crops.subject).transform(rng.permutation).to_numpy()
-    by_run = [
-        Crops(str(name), own.start.tolist(), own.frames.iloc[0])
-        for name, own in crops.groupby("name", sort=False)
-    ]
-    tables = []
-    for name, view in probed.views("mvpa", "variance").items():
-        rows = view.rows(by_run, name)
-        for label, taught in (
-            {name: truth} | ({"shuffled labels": shuffled} if name == "mamba" else {})
-        ).items():
-            for test in folds:
-                votes = ridge_probe(
-                    rows[~test],
-                    np.eye(len(classes))[taught[~test]],
-                    groups[~test],
-                    rows[test],
-                    shared=True,
-                )
-                tables.append(
-                    crops[test].assign(model=label, predicted=classes[votes.argmax(axis=1)])
-                )
+    groups, rng = family_numbers(subjects, probed.study), np.random.default_rng(0)
+    folds, own = (
+        outer_folds(subjects, groups, probed.tested),
+        pd.Series(truth).groupby(crops.subject),
+    )
+    shuffled = np.column_stack([own.transform(rng.permutation) for _ in range(_SHUFFLES)])
+    runs = crops.groupby("name", sort=False)
+    by_run = [Crops(str(name), run.start.tolist(), run.frames.iloc[0]) for name, run in runs]
+
+    def classify(model: str, rows: FloatArray, taught: IntArray) -> Iterator[pd.DataFrame]:
+        for test in folds:
+            targets = np.eye(len(classes))[taught[~test]].reshape((~test).sum(), -1)
+            votes = ridge_probe(rows[~test], targets, groups[~test], rows[test], shared=True)
+            for chosen in votes.reshape(test.sum(), -1, len(classes)).argmax(axis=2).T:
+                yield crops[test].assign(model=model, predicted=classes[chosen])
+
+    tables: list[pd.DataFrame] = []
+    for name, rows in probed.describe(lambda view: view.rows(by_run), "mvpa", "variance"):
+        tables += classify(name, rows, truth)
+        tables += classify("shuffled labels", rows, shuffled) if name == "mamba" else []
     return pd.concat(tables, ignore_index=True)
 
 
@@ -170,8 +170,4 @@ def accuracy_by_subject(decoded: pd.DataFrame) -> pd.DataFrame:
     correct = (decoded.label == decoded.predicted).groupby(
         [decoded.model, decoded.subject], sort=False
     )
-    return (
-        correct.agg(accuracy="mean", crops="size")
-        .assign(chance=1 / decoded.label.nunique())
-        .reset_index()
-    )
+    return correct.agg(accuracy="mean").assign(chance=1 / decoded.label.nunique()).reset_index()

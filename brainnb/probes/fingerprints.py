@@ -66,16 +66,12 @@ def _at_length(
     if windows.subject.nunique() < len({r.subject for r in recordings}):
         return
     subjects, runs, stimuli = (pd.factorize(windows[column])[0] for column in windows)
-    for name, view in probed.views("fc", "variance").items():
-        rows = view.rows([crops for _, crops in tiled], name)
-        labellings = {name: subjects} | (
-            {"shuffled labels": _shuffled(subjects, runs)} if name == "mamba" else {}
-        )
-        for label, own in labellings.items():
+    labels, crops = windows[["subject", "run"]], [own for _, own in tiled]
+    for name, rows in probed.describe(lambda view: view.rows(crops), "fc", "variance"):
+        controls = {"shuffled labels": _shuffled(subjects, runs)} if name == "mamba" else {}
+        for model, own in {name: subjects, **controls}.items():
             places = ranks(rows, own, runs, stimuli)
-            yield windows[["subject", "run"]].assign(model=label, seconds=seconds, rank=places)[
-                places > 0
-            ]
+            yield labels.assign(model=model, seconds=seconds, rank=places)[places > 0]
 
 
 def identify(

@@ -7,6 +7,7 @@ __all__ = ['FEWEST_SUBJECTS', 'family_permutations', 'predict_traits']
 
 # %% ../../nbs/api/probes/traits.ipynb #dbf2077c
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import pandas as pd
 from ..core.arrays import BoolArray, FloatArray, IntArray
 from ..core.errors import InputError, some
 from ..core.resources import progress
+from ..data.recording import Recording
 from ..data.study import Study
 from ..foundation.pretraining import Pretraining
 from ..linear.design import spans_of
@@ -36,24 +38,23 @@ def family_permutations(groups: IntArray, count: int) -> IntArray:
     return orders.T
 
 
-def _describe(view: View, name: str, subjects: Iterable[str], context: int) -> FloatArray:
-    """Connectivity takes each stretch whole; a backbone takes it in contexts."""
+def _subject_crops(recordings: Sequence[Recording], context: int, whole: bool) -> Iterator[Crops]:
+    """Each stretch `whole`, or in contexts. Scraps left between censored frames are passed over."""
+    spans = {span: span.stop - span.start for span in spans_of(recordings, 0)}
+    for span, length in spans.items():
+        if 2 * length >= min(context, max(spans.values())):
+            frames = length if whole else min(context, length)
+            starts = np.linspace(span.start, span.stop - frames, round(length / frames)).astype(int)
+            yield Crops(span.recording.name, starts.tolist(), frames)
+
+
+def _subject_rows(subjects: Sequence[str], context: int, view: View) -> FloatArray:
     rows = []
-    for subject in subjects:
-        spans = spans_of([r for r in view.study if r.subject == subject], 0)
-        spans = [
-            s
-            for s in spans
-            if 2 * (s.stop - s.start) >= min(context, max(o.stop - o.start for o in spans))
-        ]
-        crops = []
-        for s in spans:
-            frames = s.stop - s.start if name == "fc" else min(context, s.stop - s.start)
-            starts = np.linspace(
-                s.start, s.stop - frames, round((s.stop - s.start) / frames)
-            ).astype(int)
-            crops.append(Crops(s.recording.name, starts.tolist(), frames))
-        rows.append(view.rows(crops, name, average=True).mean(axis=0))
+    for subject in progress(subjects, f"Describing with {view.name}"):
+        crops = _subject_crops(
+            [r for r in view.study if r.subject == subject], context, view.name == "fc"
+        )
+        rows.append(view.rows(list(crops), average=True).mean(axis=0))
     return np.stack(rows)
 
 
@@ -62,14 +63,11 @@ def _folds(
 ) -> Iterator[tuple[str, FloatArray, BoolArray]]:
     for probed in probes:
         unseen = np.isin(subjects, list(probed.tested))
-        for name, view in probed.views("fc").items():
-            rows = _describe(
-                view, name, progress(subjects, f"Describing with {name}"), probed.model.size.context
-            )
-            for test in (
-                outer_folds(subjects, groups, probed.tested) if cross_validate else [unseen]
-            ):
-                yield name, rows, test
+        tests = outer_folds(subjects, groups, probed.tested) if cross_validate else [unseen]
+        for name, rows in probed.describe(
+            partial(_subject_rows, subjects, probed.model.size.context), "fc"
+        ):
+            yield from ((name, rows, test) for test in tests)
 
 # %% ../../nbs/api/probes/traits.ipynb #dad2273a
 def _score(predicted: FloatArray, targets: FloatArray) -> dict[str, Any]:

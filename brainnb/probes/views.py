@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['BASELINES', 'connectivity', 'log_variance', 'Crops', 'tile', 'spread', 'View', 'Probed', 'freeze']
 
-# %% ../../nbs/api/probes/views.ipynb #cd9a62eb
-from collections.abc import Callable, Collection, Mapping, Sequence
+# %% ../../nbs/api/probes/views.ipynb #3314176c
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -74,13 +74,14 @@ def spread(items: Sequence, count: int) -> list:
 class View:
     """A way to `describe` `(crops, frames, tokens)` of a `study`'s scaled BOLD."""
 
+    name: str
     study: Study
     describe: Callable[[FloatArray], FloatArray]
 
-    def rows(self, crops: Sequence[Crops], label: str, average: bool = False) -> FloatArray:
+    def rows(self, crops: Sequence[Crops], average: bool = False) -> FloatArray:
         """A row for each crop or, with `average`, the mean for each set of crops."""
         recordings, rows, filled = {r.name: r for r in self.study}, np.empty((0, 0), np.float32), 0
-        for own in progress(crops, f"Describing with {label}"):
+        for own in progress(crops, f"Describing with {self.name}"):
             bold = scale_runs([recordings[own.name]])[0].load()
             described = self.describe(bold[np.add.outer(own.starts, np.arange(own.frames))])
             if not filled:
@@ -90,7 +91,7 @@ class View:
                 )
                 require_memory(
                     12 * shape[0] * shape[1],
-                    f"Probing with {label}",
+                    f"Probing with {self.name}",
                     "Use fewer subjects or crops.",
                 )
                 rows = np.empty(shape, np.float32)
@@ -110,13 +111,18 @@ class Probed:
     other: Study | None = None
     rival: FoundationModel | None = None
 
-    def views(self, *baselines: str) -> dict[str, View]:
-        """The backbone's views, and the named baselines."""
-        views = {"mamba": View(self.study, self.model.embed)}
-        if self.other and self.rival:
-            views["mamba-atlas"] = View(self.other, self.rival.embed)
-        views["untrained"] = View(self.study, self.model.untrained().embed)
-        return views | {name: View(self.study, BASELINES[name]) for name in baselines}
+    def describe(
+        self, rows: Callable[[View], FloatArray], *baselines: str
+    ) -> Iterator[tuple[str, FloatArray]]:
+        """The name and the `rows` of each of the backbone's views, and then of the named baselines."""
+        yield "mamba", (pooled := rows(View("mamba", self.study, self.model.embed)))
+        yield "mamba-mean", pooled[:, : len(self.model.regions) * self.model.size.width]
+        views = (
+            [View("mamba-atlas", self.other, self.rival.embed)] if self.other and self.rival else []
+        )
+        views.append(View("untrained", self.study, self.model.untrained().embed))
+        for view in [*views, *(View(name, self.study, BASELINES[name]) for name in baselines)]:
+            yield view.name, rows(view)
 
     def notes(self) -> list[str]:
         """What a reader of the results should know about the data and the backbone."""
