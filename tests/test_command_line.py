@@ -12,6 +12,7 @@ from filelock import FileLock
 from helpers import manifest_rows, planted_study, write_manifest
 
 from brainnb import Benchmark, InputError, open_run, read_manifest
+from brainnb.core.settings import read_settings
 from brainnb.run.cli import main
 from brainnb.run.experiments import find_experiment
 from brainnb.run.folder import RunFolder
@@ -143,6 +144,34 @@ def test_list_shows_every_parameter_and_the_notebooks_defaults_are_the_librarys(
         assert name == "out" or f"  {name}=" in listing
         if name != "device" and hasattr(Benchmark, name):
             np.testing.assert_equal(default, getattr(Benchmark, name))
+
+
+def test_paths_become_absolute_and_names_do_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("pixels", "song", "L.gii", "R.gii"):
+        (tmp_path / name).mkdir()
+    parameters, locate = find_experiment("representations").parameters, read_settings().locate
+    for name, given, expected in [
+        ("features", "pixels", "{}/pixels"),
+        ("atlas", "L.gii,R.gii", "{0}/L.gii,{0}/R.gii"),
+        ("data", "song", "song"),
+        ("data", "hcp:song", "hcp:{}/song"),
+        ("task", "song", "song"),
+    ]:
+        assert parameters[name].absolute(given, locate) == expected.format(tmp_path)
+    models = parameters["encoders"].absolute(["pixels", "./song", "facebook/x"], locate)
+    assert models == ["pixels", f"{tmp_path}/song", "facebook/x"]
+
+
+def test_copying_notebooks_never_replaces_an_edited_one(tmp_path, capsys):
+    assert main(["copy", "--out", str(tmp_path)]) == main(["copy", "--out", str(tmp_path)]) == 0
+    assert (tmp_path / "features.ipynb").read_bytes() == find_experiment(
+        "features"
+    ).path.read_bytes()
+    (tmp_path / "benchmark.ipynb").write_text("mine")
+    assert main(["copy", "--out", str(tmp_path)]) == 2
+    assert "benchmark.ipynb would be replaced" in capsys.readouterr().err
+    assert (tmp_path / "benchmark.ipynb").read_text() == "mine"
 
 
 def test_help_imports_nothing_heavy():

@@ -12,6 +12,7 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
+from films import flashes, write_media
 from nibabel import cifti2, gifti
 
 from brainnb import (
@@ -235,6 +236,51 @@ def test_hcp_rest_and_tasks(tmp_path, atlases, name, runs, tr):
     assert (len(study), study.tr) == (4 * len(runs), tr)
     assert [event[:3] for event in study[0].events] == [(0.5, 12, "fear")] * (name == "hcp-tasks")
     assert len(benchmarked(study, ["rr-ar"]).scores.by_subject()) == 2
+
+
+def test_the_hcp_demo_takes_24_subjects_from_separate_families(tmp_path, atlases):
+    for subject in range(100, 130):
+        for run in (f"rfMRI_REST{n}_7T_{way}" for n, way in enumerate(("PA", "AP") * 2, 1)):
+            name = f"{run}_Atlas_MSMAll_hp2000_clean.dtseries.nii"
+            write_image(hcp_folder(tmp_path, str(subject), run) / name, noise(20))
+    families = tmp_path / "restricted.csv"
+    families.write_text(
+        "Subject,Family_ID\n" + "".join(f"{n},F{n // 3}\n" for n in range(100, 130))
+    )
+    study = open_study(f"hcp-demo:{tmp_path}", atlas=atlases["surface"], families=families)
+    train, test = ([r for r in study if r.split == part] for part in ("train", "test"))
+    assert (len(train), len(test)) == (64, 32)
+    assert not {r.family for r in train} & {r.family for r in test}
+    assert Benchmark(study, ["persistence"]).splits[0].validation
+    with pytest.raises(InputError, match="cortical surface only"):
+        open_study(f"hcp-demo:{tmp_path}", atlas=atlases["volume"], families=families)
+
+
+def test_hcp_finds_each_version_of_its_films(hcp, atlases, tmp_path):
+    for run, film in FILMS.items():
+        for folder, ending, flash in (("Pre_20140821", "", 30), ("Post_20140821", "_v2", 40)):
+            frames = flashes([0, flash, flash + 1, MOVIE_FRAMES[run] - 0.04], [flash])
+            write_media(made(tmp_path / f"HCP/movies/{folder}_version/{film}{ending}.mp4"), frames)
+    study = open_study(hcp["data"], atlas=atlases["surface"], encoders="pixels")
+    peaks = {r.subject in SECOND_VERSION: r.features()[:, 0].argmax() for r in study[::18]}
+    assert peaks == {False: 30, True: 40}
+    next(tmp_path.rglob("*HO2_v2.mp4")).unlink()
+    with pytest.raises(InputError, match="no film called 7T_MOVIE4_HO2_v2"):
+        open_study(hcp["data"], atlas=atlases["surface"], encoders="pixels")
+
+
+def test_algonauts_finds_its_films_and_transcripts(tmp_path, real_data):
+    with h5py.File(
+        made(tmp_path / "fmri/sub-01/func/sub-01_task-friends_parcel-1000Par7Net_bold.h5"), "w"
+    ) as file:
+        file["ses-001_task-s01e01a"] = RNG.normal(size=(20, 1000))
+    film = made(tmp_path / "stimuli/movies/friends/s1/friends_s01e01a.mkv")
+    write_media(film, flashes(np.arange(60) / 2, [15]))
+    words = made(tmp_path / "stimuli/transcripts/friends/s1/friends_s01e01a.tsv")
+    shutil.copyfile(real_data / "algonauts2025-meta/transcript_example.tsv", words)
+    stimulus = open_study(f"algonauts:{tmp_path}", encoders="basic")[0].stimulus
+    assert stimulus.modality("pixels")[0][:, 0].argmax() == 10  # 15 s at a TR of 1.49 s
+    assert np.flatnonzero(stimulus.modality("words")[0].any(axis=1)).tolist() == [1, 2, 3, 4]
 
 
 def test_hcp_structure_and_phenotypes(tmp_path, atlases):

@@ -250,6 +250,19 @@ def test_the_clock_of_an_image(volume, tmp_path):
         assert study.tr == 1.75 and f"{step} in its header" in study.notes[0]
 
 
+def test_voxels_are_z_scored_before_the_mean_on_request(volume, tmp_path):
+    plain = volume(values=RNG.normal(900, [[[[5], [200]], [[20], [0]]]], (1, 2, 2, 50)))[0].load()
+    voxels = nibabel.load(tmp_path / "bold.nii.gz").get_fdata().reshape(4, 50)[:3].T
+    z = (voxels - voxels.mean(axis=0)) / voxels.std(axis=0)
+    expected = np.column_stack([z[:, :2].mean(axis=1), np.zeros(50), z[:, 2]])
+    np.testing.assert_allclose(
+        volume(values=False, zscore_columns=True)[0].load(), expected, atol=1e-4
+    )
+    atlas = read_atlas(tmp_path / "atlas.nii", regions=Regions(list("ABC")))
+    dense = atlas.decode(plain + 1e-3 * RNG.normal(size=plain.shape))  # by frame, not by column
+    np.testing.assert_allclose(atlas.encode(dense, zscore=True).values[:, 2], z[:, 2], atol=1e-3)
+
+
 def test_series_are_cached_by_content(volume, monkeypatch):
     first, second = volume()[0].load(), volume()[0].load()
     assert not np.allclose(first, second)

@@ -1,13 +1,16 @@
 """A user's study on disk: what is read, what is noted and what is refused."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
+from films import flashes, write_media
 from helpers import manifest_rows, planted_study, write_manifest
 
 from brainnb import InputError, Reading, read_manifest
+from brainnb.simulate.film import write_film
 
 STUDY = planted_study(subjects=6, frames=100)
 BOLD, FEATURES = STUDY[0].load(), STUDY[0].features()
@@ -190,6 +193,77 @@ def test_a_file_that_changes_after_its_check_is_not_used(tmp_path, rows, read):
     np.save(tmp_path / rows[0]["bold"], BOLD + 1)
     with pytest.raises(InputError, match="has changed"):
         study[0].load()
+
+
+def test_large_features_stay_on_disk(tmp_path, rows, read):
+    wide = np.random.default_rng(0).normal(size=(200, 12_000)).astype(np.float32)
+    np.save(tmp_path / "film0.npy", wide)
+    np.save(tmp_path / "film1.npy", -wide)
+    for row in rows:
+        row["feature_rate"] = 2
+    read()
+    tracemalloc.start()
+    study = read()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < wide.nbytes / 4
+    np.testing.assert_allclose(study[0].features(), (wide[::2] + wide[1::2]) / 2, atol=1e-6)
+
+
+def test_time_stamped_rows_hold_until_the_next(tmp_path, rows, read):
+    times, values = np.array([2, 2.25, 4, 50, 99.5]), np.arange(10.0).reshape(5, 2)
+    np.savez(tmp_path / "a.npz", time=times, values=values)
+    pd.DataFrame({"a": values[:, 0], "Time (s)": times, "b": values[:, 1]}).to_csv(
+        tmp_path / "a.csv"
+    )
+    for row, name in zip(rows, ["a.npz", "a.csv"] * 6, strict=True):
+        row["features"] = name
+    with pytest.raises(InputError, match=r"ends at 123.375 s of the run"):
+        read()
+    times[-1] = 90
+    np.savez(tmp_path / "a.npz", time=times, values=values)
+    pd.DataFrame({"a": values[:, 0], "Time (s)": times, "b": values[:, 1]}).to_csv(
+        tmp_path / "a.csv"
+    )
+    for row in rows:
+        row["onset"] = -10
+    study = read()
+    assert len({r.stimulus for r in study}) == 1
+    features, present = study[0].stimulus.modality("features")
+    assert present[:4].tolist() == [False, False, True, True]
+    np.testing.assert_allclose(features[[2, 3, 4, 49, 50, 99], 0], [1.5, 2, 4, 4, 6, 8])
+
+
+def test_events_are_features_with_every_kind_in_every_run(tmp_path, rows, read):
+    (tmp_path / "a.tsv").write_text(
+        "onset\tduration\ttrial_type\n1.5\t2\tFace\n3\t0\tbeep\n7\t1\tface\n"
+    )
+    (tmp_path / "b.tsv").write_text("onset\tduration\ttrial_type\tmodulation\n0\t1\thouse\t-2\n")
+    for row, name in zip(rows, ["a.tsv"] * 6 + ["b.tsv"] * 6, strict=True):
+        row["features"] = name
+    study, expected = read(), np.zeros((2, 100, 3))
+    expected[0, 3, 0], expected[0, [1, 2, 3, 7], 1], expected[1, 0, 2] = 1, [0.5, 1, 0.5, 1], -2
+    np.testing.assert_allclose([study[0].features(), study[-1].features()], expected)
+    (tmp_path / "b.tsv").write_text("onset\tduration\ttrial_type\n12000\t1000\thouse\n")
+    with pytest.raises(InputError, match="times are in seconds"):
+        read()
+
+
+def test_a_silent_film_among_others_keeps_its_runs(tmp_path, rows, read):
+    write_film(tmp_path / "film0.mp4", 100)
+    write_media(tmp_path / "film1.mp4", flashes(np.arange(200) / 2, [30]))
+    for row in rows:
+        row["media"] = row.pop("features").replace(".npy", ".mp4")
+    study = read()
+    assert [list(r.stimulus.modalities) for r in study[5:7]] == [
+        ["pixels", "spectrum", "words"],
+        ["pixels"],
+    ]
+    assert study[6].stimulus_name == "film1.mp4" and study[6].features().sum(axis=1).argmax() == 30
+    assert any("has no sound" in note for note in study.notes)
+    rows[0]["tr"] = rows[1]["tr"] = 2
+    with pytest.raises(InputError, match=r"film0.mp4 ends at 100 s"):
+        read()
 
 
 def test_arrays_beyond_memory_are_refused_before_they_are_read(tmp_path, rows, read):

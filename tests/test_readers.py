@@ -163,6 +163,26 @@ def test_broken_tables_are_refused(tmp_path, content, message):
         read_table(tmp_path / "t.csv", ["subject", "tr"])
 
 
+def test_numbers_and_ids_as_spreadsheets_format_them(tmp_path):
+    (path := tmp_path / "a.csv").write_text("id;x\n100206.0;1.207,25\n007;1'207.5\n1.5;-1 207,5\n")
+    rows = read_table(path, ["id", "x"])
+    assert [row.identifier("id") for row in rows] == ["100206", "007", "1.5"]
+    assert [row.number("x") for row in rows] == [1207.25, 1207.5, -1207.5]
+    path.write_text("onset;duration\n12,5;3,000\n")  # the first cell shows what the comma is
+    assert read_table(path, ["duration"])[0].number("duration") == 3
+    path.write_text("onset;duration\n12.5;3,000\n")
+    with pytest.raises(InputError, match="ambiguous"):
+        read_table(path, ["duration"])[0].number("duration")
+
+
+def test_a_column_of_remarks_is_left_out_but_a_bad_cell_is_not(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a,b,notes\n1.5,2,checked\n0.5,4,\n3.5,1,moved\n")
+    assert read_series(path).header == ("a", "b")
+    path.write_text("a,b,c\n1.5,2,#DIV/0!\n0.5,4,2\n3.5,1,1\n")
+    with pytest.raises(InputError, match="is not a number"):
+        read_series(path)
+
+
 def test_a_sorted_region_table_keeps_the_order_of_its_index(tmp_path):
     (tmp_path / "r.csv").write_text("index,name,network\n10,A,x\n2,B,n/a\n")
     assert read_regions(tmp_path / "r.csv") == Regions(("B", "A"), ("none", "x"), ("2", "10"))

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from ..core.arrays import FloatArray
+from ..core.arrays import FloatArray, LazyArray
 from ..core.errors import InputError
 from ..core.resources import require_memory
 
@@ -26,21 +26,24 @@ class Components:
     axes: FloatArray
 
     @classmethod
-    def fit(cls, parts: Sequence[FloatArray], count: int) -> Self:
+    def fit(cls, parts: Sequence[FloatArray | LazyArray], count: int) -> Self:
         """The first `count` components of the rows of all `parts`, or as many as have variance."""
         if count < 1:
             raise InputError(f"The number of components is {count}; give at least 1.")
-        rows, width = sum(map(len, parts)), parts[0].shape[1]
+        rows, width = sum(part.shape[0] for part in parts), parts[0].shape[1]
         size = min(rows, width)
         require_memory(8 * size * (2 * size + width), "Finding components", "Use fewer features.")
-        mean = np.sum([part.sum(axis=0, dtype=np.float64) for part in parts], axis=0) / rows
+        mean = (
+            np.sum([np.asarray(part).sum(axis=0, dtype=np.float64) for part in parts], axis=0)
+            / rows
+        )
         if rows < width:
-            centred = np.concatenate(parts) - mean
+            centred = np.concatenate([np.asarray(part) for part in parts]) - mean
             products = centred @ centred.T
         else:
             products = np.zeros((width, width))
             for part in parts:
-                centred = part - mean
+                centred = np.asarray(part) - mean
                 products += centred.T @ centred
         values, axes = linalg.eigh(products, subset_by_index=(max(size - count, 0), size - 1))
         kept = np.flatnonzero(values > 1e-10 * values[-1])[::-1]

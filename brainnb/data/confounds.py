@@ -16,6 +16,7 @@ import numpy as np
 from ..core.arrays import BoolArray, FloatArray, column_moments, is_constant
 from ..core.errors import InputError, some
 from .series import read_series
+from .tables import column_name
 
 # %% ../../nbs/api/data/confounds.ipynb #635a3885
 _MOTION = [f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"]
@@ -40,7 +41,7 @@ class Confounds:
         """The columns that match. `auto` is the paper's set, or all columns of a table without names."""
         if list(patterns) == ["all"] or (list(patterns) == ["auto"] and not self.names):
             return self.values
-        wanted = [pattern.lower() for pattern in patterns]
+        wanted = [p.lower() if "[" in p else column_name(p) for p in patterns]
         required = [p for pattern in wanted for p in (_MOTION if pattern == "auto" else [pattern])]
         if absent := [pattern for pattern in required if not fnmatch.filter(self.names, pattern)]:
             raise InputError(
@@ -71,13 +72,13 @@ class Confounds:
 def read_confounds(path: Path, frames: int) -> Confounds:
     """The confounds of a run of `frames` frames."""
     series = read_series(path)
-    if len(series.values) != frames or np.isinf(series.values).any():
+    if len(series.values) != frames:
         raise InputError(
-            f"{path} has {len(series.values)} rows for {frames} frames, or infinite values. Check the file."
+            f"{path} has {len(series.values)} rows for {frames} frames. Check the file."
         )
-    return Confounds(
-        path, series.values.astype(np.float64), tuple(name.lower() for name in series.header)
-    )
+    if (infinite := np.isinf(series.values).any(axis=1)).any():
+        raise InputError(f"{path} is infinite in frame {infinite.argmax() + 1}. Write n/a there.")
+    return Confounds(path, series.values.astype(np.float64), tuple(map(column_name, series.header)))
 
 # %% ../../nbs/api/data/confounds.ipynb #180fa9f1
 def framewise_displacement(millimetres: FloatArray, radians: FloatArray) -> FloatArray:

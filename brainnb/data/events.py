@@ -32,9 +32,10 @@ def event_times(row: Row) -> tuple[float, float]:
 
 def read_events(path: Path) -> tuple[Event, ...]:
     """The rows of a BIDS events file."""
-    findings, events = Findings(), []
+    findings, events, spelling = Findings(), [], dict[str, str]()  # `Face` and `face` are one kind
     for row in read_table(path, required=["onset", "duration"]):
         with findings.at(f"{path}, line {row.line}"):
-            events.append(Event(*event_times(row), row.get("trial_type"), row.get("stim_file")))
+            kind = (own := row.get("trial_type")) and spelling.setdefault(own.lower(), own)
+            events.append(Event(*event_times(row), kind, row.get("stim_file")))
     findings.raise_faults()
     return tuple(events)

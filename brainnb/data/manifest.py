@@ -10,6 +10,7 @@ import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from unicodedata import normalize
 
 from ..core.errors import Findings, InputError, some
 from .recording import check_tr
@@ -125,14 +126,14 @@ def _entry(row: Row, path: Path, findings: Findings) -> Entry:
         findings.faults.append(f"{place}: a transcript needs its film, in a `media` column.")
     return Entry(
         place=place,
-        subject=row.get("subject") or f"(line {row.line})",
+        subject=row.identifier("subject") or f"(line {row.line})",
         run=row.get("run") or f"(line {row.line})",
         bold=_source(bold, path) if bold else None,
         features=dict(sorted(features.items())),
         stimulus_name=row.get("stimulus"),
         numbers=numbers,
         unreadable=frozenset(unreadable),
-        family=row.get("family"),
+        family=row.identifier("family"),
         split=_PARTS.get(part, part) or None,
         task=row.get("task"),
         confounds=files.get("confounds"),
@@ -147,11 +148,11 @@ def _identity_faults(entries: Sequence[Entry]) -> Iterator[str]:
         first: dict[str, Entry] = {}
         for entry in entries:
             if name := getattr(entry, kind):
-                earlier = first.setdefault(name.casefold().lstrip("0"), entry)
+                earlier = first.setdefault(normalize("NFKC", name).casefold().lstrip("0"), entry)
                 if getattr(earlier, kind) != name:
                     yield (
                         f"{entry.place}: the {kind.removesuffix('_name')} differs from that on "
-                        f"{earlier.place} only in capitals or leading zeros. Spell them alike."
+                        f"{earlier.place} only in capitals, accents or leading zeros. Spell them alike."
                     )
     runs: dict[tuple[str, str], Entry] = {}
     for entry in entries:

@@ -21,7 +21,7 @@ SUBJECT_COLUMNS = dict.fromkeys(("participant_id", "participant", "subject_id", 
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
+    return re.sub(r"[\W_]+", "", name.lower())
 
 
 def _numeric(rows: Sequence[Row], column: str) -> bool:
@@ -39,9 +39,9 @@ def read_phenotypes(path: str | os.PathLike[str], traits: Sequence[str] = ()) ->
     if len(names) < len(columns):
         names = {column: column for column in columns}
     chosen = {trait: names.get(_plain(trait), names.get(trait.lower(), "")) for trait in traits}
-    chosen = chosen or {name: column for name, column in names.items() if _numeric(rows, column)}
+    chosen = chosen or {column: column for column in columns if _numeric(rows, column)}
     if absent := [trait for trait, column in chosen.items() if not column]:
-        raise InputError(*(f"{path}: {unknown_name('trait', trait, names)}" for trait in absent))
+        raise InputError(*(f"{path}: {unknown_name('trait', trait, columns)}" for trait in absent))
     if not chosen:
         raise InputError(
             f"{path} has no column of numbers. Give each trait a column, beside `subject`."
@@ -49,7 +49,7 @@ def read_phenotypes(path: str | os.PathLike[str], traits: Sequence[str] = ()) ->
     values: dict[str, list[float | None]] = {}
     for row in rows:
         with findings.at(f"{path}, line {row.line}"):
-            if not (subject := row.get("subject")):
+            if not (subject := row.identifier("subject")):
                 raise InputError("the subject is missing.")
             if subject in values:
                 raise InputError(f"subject {subject} is listed twice.")

@@ -12,14 +12,21 @@ from typing import Self
 
 import numpy as np
 
-from ..core.arrays import FloatArray
+from ..core.arrays import BoolArray, FloatArray, LazyArray
 from .components import Components
 from .recording import Recording
 from .response import convolve_hrf, stack_delays
 from .stimulus import Stimulus
 from .study import modalities_of, shown_rows
 
-# %% ../../nbs/api/data/steps.ipynb #bc34abd6
+# %% ../../nbs/api/data/steps.ipynb #ec4af95c
+def _rows_of(stimulus: Stimulus, name: str, shown: BoolArray) -> LazyArray:
+    used = stimulus.modality(name)[1] & shown
+    return LazyArray(
+        (used.sum(), stimulus.modalities[name]), lambda: stimulus.modality(name)[0][used]
+    )
+
+
 @dataclass(frozen=True)
 class FeatureSteps:
     """Each modality's `components`, whether to convolve with the `hrf`, and `delays` in frames."""
@@ -40,8 +47,7 @@ class FeatureSteps:
         fitted, shown = {}, shown_rows(train)
         for name, width in modalities_of(train).items():
             if components is not None and components < width:
-                pairs = [(*stimulus.modality(name), rows) for stimulus, rows in shown.items()]
-                parts = [values[present & rows] for values, present, rows in pairs]
+                parts = [_rows_of(stimulus, name, rows) for stimulus, rows in shown.items()]
                 fitted[name] = Components.fit(parts, components)
         return cls(fitted, hrf, tuple(delays))
 

@@ -8,6 +8,7 @@ __all__ = ['SECONDS', 'read_text_series']
 # %% ../../nbs/api/data/text_series.ipynb #cc80d0d5
 import re
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -103,6 +104,20 @@ def _check_rows(path: Path, body: list[_Line]) -> None:
             )
 
 
+def _without_remarks(header: list[str], body: list[_Line]) -> tuple[list[str], list[_Line]]:
+    """Leave out each named column that has words and not a single digit."""
+
+    def is_remark(column: int) -> bool:
+        if any(any(map(str.isdigit, cells[column])) for _, cells in body):
+            return False
+        return any(_number(cells[column] or "nan") is None for _, cells in body)
+
+    if len(header) != len(body[0][1]) or not any(remarks := [*map(is_remark, range(len(header)))]):
+        return header, body
+    kept = [not remark for remark in remarks]
+    return [*compress(header, kept)], [(n, [*compress(cells, kept)]) for n, cells in body]
+
+
 def _check_commas(path: Path, body: list[_Line]) -> None:
     with_comma = [(n, cell) for n, cells in body if "," in "".join(cells) for cell in cells]
     if not with_comma:
@@ -140,6 +155,7 @@ def read_text_series(path: Path) -> tuple[FloatArray, tuple[str, ...], FloatArra
     header, body = _header_and_body(path, list(split_rows(path, lines, _separator(lines))))
     body = [(n, cells) for n, cells in body if cells != header and not cells[0].startswith("# ")]
     _check_rows(path, body)
+    header, body = _without_remarks(header, body)
     _check_commas(path, body)
     values = _values(path, body)
     if len(header) == values.shape[1] - 1:  # R leaves out the heading of its row names

@@ -99,7 +99,7 @@ class Track:
 def _read_events(source: Source) -> Track:
     rows, findings = read_table(source.path, ["onset", "duration"]), Findings()
     typed, others = "trial_type" in rows[0].cells, rows[0].cells.keys() - {"onset", "duration"}
-    kinds = {row.get("trial_type") or "" for row in rows} - {""} if typed else others
+    kinds = {(row.get("trial_type") or "").lower() for row in rows} - {""} if typed else others
     if len(names := sorted(kinds) or ["event"]) > 5000:
         raise InputError(f"{source} has {len(names):,} kinds of events; the limit is 5,000.")
     spans, values = np.zeros((len(rows), 2)), np.zeros((len(rows), len(names)), np.float32)
@@ -107,7 +107,9 @@ def _read_events(source: Source) -> Track:
         with findings.at(f"{source}, line {row.line}"):
             span[:] = np.cumsum(event_times(row))
             if kind := row.get("trial_type"):
-                own[names.index(kind)] = 1 if (size := row.number("modulation")) is None else size
+                own[names.index(kind.lower())] = (
+                    1 if (size := row.number("modulation")) is None else size
+                )
             elif not typed:
                 own[:] = [row.number(name) or 0 for name in names] if others else 1
     findings.raise_faults()

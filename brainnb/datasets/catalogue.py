@@ -10,6 +10,7 @@ import inspect
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from fnmatch import fnmatch
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -49,10 +50,13 @@ def _simulated(root: Path, reading: Reading) -> Study:
     return simulate_study()
 
 
-def _simulated_dense(root: Path, reading: Reading) -> Study:
+def _simulated_dense(root: Path, reading: Reading, task: str = "*") -> Study:
     from brainnb.simulate.dense import DenseCohort
 
-    return DenseCohort.on_fsaverage5(reading.tokenizer).study()
+    study = DenseCohort.on_fsaverage5(reading.tokenizer).study()
+    if not (runs := [r for r in study if fnmatch(str(r.task), task)]):
+        raise unknown_name("task", task, sorted({str(r.task) for r in study}))
+    return study.with_recordings(runs)
 
 
 def _simulated_film(root: Path, reading: Reading) -> Study:

@@ -27,7 +27,8 @@ def read_families(path: Path | None) -> dict[str, str]:
     """Each subject's family, from a table such as HCP's restricted one."""
     aliases = {"family_id": "family", "participant_id": "subject"}
     rows = read_table(path, ["subject", "family"], aliases) if path else []
-    return {row.cells["subject"]: family for row in rows if (family := row.get("family"))}
+    pairs = ((row.identifier("subject"), row.identifier("family")) for row in rows)
+    return {subject: family for subject, family in pairs if subject and family}
 
 
 def require_runs(runs: Sequence[object] | Mapping[str, object], root: Path, expected: str) -> None:

@@ -112,7 +112,7 @@ def read_anatomy(path: Path, labels: Sequence[str]) -> dict[str, pd.DataFrame]:
     findings, known, values = Findings(), set(labels), {}
     for row in rows:
         with findings.at(f"{path}, line {row.line}"):
-            key = row.cells["subject"], row.cells["region"]
+            key = row.identifier("subject"), row.cells["region"]
             if key[1] not in known or key in values:
                 raise InputError(
                     f"region '{key[1]}' is repeated, or is not one of {some(labels, 3)}."

@@ -7,6 +7,7 @@ __all__ = ['main']
 
 # %% ../../nbs/api/run/cli.ipynb #5ba62a5e
 import argparse
+import io
 import shlex
 import sys
 import tempfile
@@ -81,6 +82,7 @@ def _check(arguments: argparse.Namespace) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     from brainnb.core.resources import process_rank
     from brainnb.run.execute import RunFailed, run_experiment
+    from brainnb.run.folder import DryRun
 
     parameters = _assignments(arguments.words)
     try:
@@ -89,6 +91,9 @@ def _run(arguments: argparse.Namespace) -> None:
                 run_experiment(arguments.experiment, parameters, scratch)
             return
         run = run_experiment(arguments.experiment, parameters, arguments.out, arguments.overwrite)
+    except DryRun as plan:
+        print(plan)
+        return
     except RunFailed as error:
         sys.exit(f"brainnb: {error}")
     _print_notes(run.record["warnings"], most=10)
@@ -147,6 +152,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(words: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a cluster's locale may lack a subject's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments, later = _parser().parse_known_args(words)
     arguments.words += later  # parameters may also follow --out
     try:

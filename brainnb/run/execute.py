@@ -22,7 +22,7 @@ from ..core.errors import InputError
 from ..core.files import read_json, write_json
 from ..core.settings import read_settings
 from .experiments import find_experiment
-from .folder import RECORD, RunFolder
+from .folder import RECORD, DryRun, RunFolder
 from .report import render_report
 from .stored import STAGING_VARIABLE, StoredRun, open_run
 
@@ -74,8 +74,9 @@ def _execute(notebook: Path, parameters: dict[str, Any], executed: Path) -> Any:
             "The notebook's kernel was killed, most likely for lack of memory."
         ) from None
     except papermill.PapermillExecutionError as error:
-        if error.ename == InputError.__name__:
-            raise InputError(error.evalue) from None
+        for kind in (InputError, DryRun):
+            if error.ename == kind.__name__:
+                raise kind(error.evalue) from None
         raise RunFailed(f"{error.ename}: {error.evalue}\nThe traceback is in {executed}") from None
 
 
@@ -101,13 +102,13 @@ def run_experiment(
         ):
             given[key] = str(path)
     given.pop("out", None)
-    folder = RunFolder(Path(out).expanduser().absolute(), overwrite)
+    folder = RunFolder(Path(out).expanduser().absolute(), overwrite or given.get("dry_run", False))
     os.environ[STAGING_VARIABLE] = str(folder.staging)
     try:
         try:
             folder.refuse_to_replace([f"{name}.ipynb"])
             notebook = _execute(experiment.path, given, folder.staging / f"{name}.ipynb")
-        except InputError:
+        except (InputError, DryRun):
             folder.abandon()
             raise
         record = read_json(folder.staging / RECORD)
@@ -117,6 +118,10 @@ def run_experiment(
         record["files"] = sorted({*record["files"], f"{name}.ipynb", "report.html"})
         write_json(folder.staging / RECORD, record)
         folder.publish()
+    except OSError as error:
+        raise RunFailed(
+            f"Cannot write to {folder.out}: {error.strerror}. Free some space and run it again."
+        ) from None
     finally:
         del os.environ[STAGING_VARIABLE]
         folder.release()

@@ -53,15 +53,20 @@ def _explain(name: str, error: BaseException) -> InputError:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Keep transformers' advice to programmers out of reports."""
+    """Keep transformers' bars and its advice to programmers out of reports."""
+    from huggingface_hub.utils import enable_progress_bars
     from transformers.utils import logging
 
-    before = logging.get_verbosity()
+    before, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    enable_progress_bars()  # the hub's, for downloads, which the line above also turns off
     try:
         yield
     finally:
         logging.set_verbosity(before)
+        if bars:
+            logging.enable_progress_bar()
 
 # %% ../../nbs/api/stimulus/hub.ipynb #f18adb34
 @dataclass(frozen=True)

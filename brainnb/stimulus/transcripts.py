@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from ..core.errors import Findings, InputError
 from ..core.files import atomic, read_text
@@ -30,7 +31,7 @@ class Word(NamedTuple):
 def _spread(text: str, start: float | None, end: float | None) -> Iterator[Word]:
     if start is None or end is None or not -60 <= start <= end < 1e9:
         raise InputError(f"'{text[:40]}' needs an onset, and an end that is not before it.")
-    words = text.split()
+    words = normalize("NFKC", text).replace("’", "'").split()  # as language models mostly saw them
     letters, before = sum(map(len, words)), 0
     for word in words:
         times = (start + (end - start) * n / letters for n in (before, before + len(word)))
@@ -98,6 +99,8 @@ def read_transcript(path: Path) -> tuple[Word, ...]:
         rows = read_table(path, _ALGONAUTS if algonauts else ("word", "onset"), _ALIASES)
         if not algonauts and not rows[0].cells.keys() & {"duration", "end"}:
             raise InputError(f"{path} needs a column called duration or end.")
+        if not algonauts and not any(row.cells["word"] for row in rows):
+            raise InputError(f"{path} has times, but its column of words is empty.")
         for row in rows:
             with findings.at(f"{path}, line {row.line}"):
                 words += _algonauts_words(row) if algonauts else _table_words(row)
