@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import numba
 import numpy as np
 
-from ..core.arrays import FloatArray, IntArray, is_constant
+from ..core.arrays import BoolArray, FloatArray, IntArray, is_constant
 from ..core.resources import progress
 from ..data.recording import Recording
 
@@ -90,28 +90,41 @@ def leave_one_out(responses: FloatArray) -> FloatArray:
     # Both are on the scale of 1, so a variance this small is rounding error.
     return (xy - x * y) / np.sqrt(np.where(variances > 1e-12, variances, np.nan).prod(axis=0))
 
-# %% ../../nbs/api/evaluate/consistency.ipynb #c2447512
+# %% ../../nbs/api/evaluate/consistency.ipynb #34e42b46
+@numba.njit(cache=True, error_model="numpy")
+def _include(
+    mean: FloatArray, count: IntArray, rows: IntArray, values: FloatArray, dead: BoolArray
+) -> None:
+    for frame, row in enumerate(rows):
+        for r in range(len(dead)):
+            if not dead[r]:
+                before, x = count[row, r], values[frame, r]
+                mean[row, r] = (before * mean[row, r] + x) / (before + 1) if before else x
+                count[row, r] += 1
+
+
 def _by_subject(
     samples: Sequence[tuple[Recording, IntArray, FloatArray]],
 ) -> tuple[list[str], FloatArray]:
     """The subjects, and each one's mean at every position, from runs' positions and values."""
-    runs: dict[str, list[tuple[Recording, IntArray, FloatArray]]] = {}
-    for sample in samples:
-        runs.setdefault(sample[0].subject, []).append(sample)
+    subjects = list(dict.fromkeys(recording.subject for recording, _, _ in samples))
     positions = np.unique(np.concatenate([own for _, own, _ in samples]))
-    shape = len(runs), len(positions), samples[0][0].n_regions
-    means = np.zeros(shape, samples[0][2].dtype)
-    for mean, own in zip(means, runs.values(), strict=True):
-        count = np.zeros_like(mean)
-        for recording, places, values in own:  # dead regions hold zeros
-            rows = (
-                slice(None) if len(places) == len(positions) else np.searchsorted(positions, places)
-            )
-            mean[rows] += values
-            count[rows] += ~recording.dead
-        with np.errstate(invalid="ignore"):
-            mean /= count
-    return list(runs), means
+    shape = len(subjects), len(positions), samples[0][0].n_regions
+    means, counts = np.full(shape, np.nan, samples[0][2].dtype), np.zeros(shape, np.uint16)
+    for recording, places, values in samples:
+        own, rows = subjects.index(recording.subject), np.searchsorted(positions, places)
+        _include(means[own], counts[own], rows, np.atleast_2d(values), recording.dead)
+    return subjects, means
+
+
+def _scored(recording: Recording) -> tuple[Recording, IntArray, FloatArray]:
+    frames, bold = recording.targets(context=0), recording.load()
+    unbroken = len(frames) and frames[-1] - frames[0] < len(frames)  # a slice copies nothing
+    return (
+        recording,
+        frames - recording.onset,
+        bold[frames[0] : frames[-1] + 1] if unbroken else bold[frames],
+    )
 
 
 def aligned_responses(
@@ -124,8 +137,7 @@ def aligned_responses(
             viewers.setdefault(recording.stimulus.name, []).append(recording)
     for name, group in progress(viewers.items(), "Comparing subjects"):
         if len({recording.subject for recording in group}) > 1:
-            frames = [(recording, recording.targets(context=0)) for recording in group]
-            yield name, *_by_subject([(r, own - r.onset, r.load()[own]) for r, own in frames])
+            yield name, *_by_subject([*map(_scored, group)])
 
 
 def isc(recordings: Sequence[Recording]) -> FloatArray:

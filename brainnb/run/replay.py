@@ -40,7 +40,9 @@ class Replay:
                 f"{run.folder} is a run of {run.record['experiment']}. Give the folder of a benchmark."
             )
         self.run, self.device, self.scores = run, device, run.scores
-        self._parameters = run.record["parameters"] | ({"data": data} if data else {})
+        self._parameters = (
+            run.record["parameters"] | {"device": device} | ({"data": data} if data else {})
+        )
         unsaved = [
             name for name in self.scores.recordings.model.unique() if name not in self.models
         ]

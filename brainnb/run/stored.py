@@ -40,8 +40,7 @@ class StoredRun:
 
     @property
     def is_benchmark(self) -> bool:
-        """Whether the run scored models on one study, in folds that it recorded."""
-        return self.has_scores and "folds" in self.record
+        return self.record["experiment"] == "benchmark"
 
     @property
     def scores(self) -> "Scores":
