@@ -1,16 +1,14 @@
 """template-ar beside rr-ar on real data, streaming, and banded ridge beside himalaya."""
 
-import os
-from pathlib import Path
-
 import numpy as np
+from scipy import fft
+from scipy.signal import lfilter
 
 from benchmarks.harness import Comparison, clip_study, timed
+from benchmarks.images import DATA
 from brainnb import Benchmark, Recording, Stimulus, read_manifest
 from brainnb.predictors.banded import BandedRidge
 from brainnb.predictors.stream import Stream
-
-DATA = Path(os.environ.get("BRAINNB_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
 
 
 def template():
@@ -23,6 +21,18 @@ def template():
         scores = table.loc["template-ar", ["1", "4", "32", "96", "never"]].round(4).tolist()
         notes = f"r = {scores} at H = 1, 4, 32, 96, never; the least gain is {gain:.3f}"
         yield Comparison(f"template-ar on SONG's {manifest}", ours, "rr-ar", ridge, 0.5, notes)
+
+
+def filtered_noise():
+    """What a whole-run high-pass like SONG's gives to AR(1) noise like SONG's."""
+    noise = lfilter([1], [1, -0.63], np.random.default_rng(0).normal(size=(27, 1400, 50)), axis=1)
+    cosines = fft.dct(noise, axis=1)
+    cosines[:, : round(2 * 1400 * 0.009)] = 0
+    for kind, bold in {"unfiltered": noise, "high-passed": fft.idct(cosines, axis=1)}.items():
+        study = [Recording(own, tr=1, subject=str(n)) for n, own in enumerate(bold)]
+        scores = Benchmark(study, ["template-ar", "rr-ar"], refresh=[32]).run().scores
+        ours, ridge = scores.summary().r
+        yield f"| AR(1) noise, {kind} | | | | | | r at H = 32: template-ar {ours:.3f}, rr-ar {ridge:.3f} |"
 
 
 def stream():
@@ -82,4 +92,9 @@ def banded():
     yield Comparison(job, ours, "himalaya, 10 candidates", theirs, 2, notes.format(*errors))
 
 
-BENCHMARKS = {"template": template, "stream": stream, "banded": banded}
+BENCHMARKS = {
+    "template": template,
+    "filtered-noise": filtered_noise,
+    "stream": stream,
+    "banded": banded,
+}

@@ -47,6 +47,7 @@ def benchmark(tmp_path):
 def own_model(tmp_path, monkeypatch):
     (folder := tmp_path / "code").mkdir()
     (folder / "fragile.py").write_text(OWN_MODEL)
+    os.utime(folder / "fragile.py", (0, 0))
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     monkeypatch.delitem(sys.modules, "fragile", raising=False)
@@ -120,6 +121,9 @@ def test_an_own_model_is_reused_only_while_its_code_is_the_same(benchmark, own_m
     assert benchmark(STUDY, models).plan().done.tolist() == [True, False, False]
     assert benchmark(STUDY, {"file": models["file"]}).run().example([8]).empty
     (own_model / "helper.py").write_text("RATE = 2")
+    benchmark(STUDY, models).run()  # with what was imported before the edit
+    assert not benchmark(STUDY, models).plan().done.any()
+    os.utime(own_model / "helper.py", (0, 0))
     assert not benchmark(STUDY, models).plan().done.any()
 
 
@@ -214,6 +218,25 @@ def test_a_benchmark_killed_at_random_moments_gives_the_same_scores(words, tmp_p
     assert main([*words, "models=rr-ar,rr-ar-rank2", "dry_run=true", "--out", str(out)]) == 0
     assert "4 of 11 jobs are still to do" in capfd.readouterr().out
     assert (out / "run.json").read_bytes() == record
+
+
+@pytest.mark.slow
+def test_a_second_run_or_a_full_disk_leaves_a_finished_run_as_it_was(words, tmp_path):
+    out = tmp_path / "out"
+    command = [sys.executable, "-m", "brainnb", *words, "models=rr-ar", "--out", out, "--overwrite"]
+    assert sorted(p.wait() for p in [subprocess.Popen(command) for _ in range(2)]) == [0, 2]
+
+    def contents():
+        return {path: path.read_bytes() for path in out.glob("[!.]*") if path.is_file()}
+
+    before = contents()
+    for size in (2000, 1_000_000):  # too small for a job, and for the report
+        limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
+        failed = subprocess.run(
+            [*command, "lag=1"], preexec_fn=limit, capture_output=True, text=True
+        )
+        assert failed.returncode and "Traceback" not in failed.stderr, failed.stderr
+        assert contents() == before and open_run(out).model("rr-ar").lag == 0
 
 
 @pytest.mark.slow

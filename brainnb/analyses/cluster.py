@@ -22,7 +22,9 @@ _ONE_AT_A_TIME = threading.Lock()  # seeds and the memory estimate are for a who
 
 def _unpack(work: bytes, code: str) -> Callable[[Item], object]:
     if code_digest(brainnb) != code:
-        raise InputError("A Dask worker has another version of brainnb. Install the same on all.")
+        raise InputError(
+            "A Dask worker has another version of brainnb. Install the same on all, and restart them."
+        )
     return pickle.loads(work)
 
 

@@ -7,6 +7,7 @@ __all__ = ['Work']
 
 # %% ../../nbs/api/analyses/work.ipynb #e650781a
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ import brainnb
 from .checks import CONTROLS, DATA_CHECKS, Checks, check_data
 from .cluster import on_cluster
 from .folds import Fold, Preparation
-from .jobs import Job, JobsFailed, JobStore, Outcome
+from .jobs import CannotStore, Job, JobsFailed, JobStore, Outcome
 from ..core.devices import find_device
 from ..core.errors import InputError
 from ..core.resources import process_rank, progress
@@ -47,7 +48,7 @@ class Work:
     seeds: Sequence[int]
     refresh: Sequence[Refresh]
     store: JobStore | None
-    _keys: dict[Job, str] = field(default_factory=dict)
+    _model_keys: dict[tuple[str, bool], str] = field(default_factory=dict)
     _prepared: dict[int, Fold] = field(default_factory=dict)
 
     def jobs(self, checks: Checks) -> list[Job]:
@@ -92,18 +93,19 @@ class Work:
             for split in self.splits
         ]
 
+    def _model_key(self, job: Job) -> str:
+        if job.control and job.model == DATA_CHECKS:
+            return digest(self._fold_keys)  # it looks at what any fold tests
+        # The fold's key has the tokenizer, and where checkpoints go changes nothing.
+        options = {**self.options, "checkpoints": None, "tokenizer": None}
+        return digest([self._constructor(job), taken_options(self._constructor(job), options)])
+
     def key(self, job: Job) -> str:
         """The name of the job's folder."""
-        if job not in self._keys:
-            if job.control and job.model == DATA_CHECKS:
-                own: Any = self._fold_keys  # it looks at what any fold tests
-            else:
-                # The fold's key has the tokenizer, and where checkpoints go changes nothing.
-                options = {**self.options, "checkpoints": None, "tokenizer": None}
-                own = self._constructor(job), taken_options(self._constructor(job), options)
-            parts = self._fold_keys[job.fold], job.model, job.fold, job.seed, own
-            self._keys[job] = digest(parts)
-        return self._keys[job]
+        if (model := (job.model, job.control)) not in self._model_keys:
+            self._model_keys[model] = self._model_key(job)
+        parts = self._fold_keys[job.fold], self._model_keys[model], job.model, job.fold, job.seed
+        return digest(parts)
 
     def is_done(self, job: Job) -> bool:
         return self.store is not None and self.store.has(self.key(job))
@@ -148,56 +150,61 @@ class Work:
         self, checks: Checks, scheduler: str | None, save_to: Path | None
     ) -> dict[Job, Outcome]:
         """Every job's outcome. Only the first fit of each model keeps its `model`."""
-        jobs, kept = self.jobs(checks), {}
+        jobs, fresh = self.jobs(checks), dict[Job, Outcome]()
         firsts = {job.model: job for job in reversed(jobs) if not job.control}.values()
+
+        def place(job: Job) -> Path | None:
+            name = model_folder(job.model, job.fold, job.seed)
+            return save_to / name if save_to and not job.control else None
+
+        def do_here(job: Job) -> None:
+            outcome = self.do(job)
+            if not self.store and (folder := place(job)):
+                outcome.save_model(folder)
+            fresh[job] = outcome if job in firsts else replace(outcome, model=None)
+
         with self.store.claimed() if self.store and not process_rank()[0] else nullcontext():
             pending = self._pending(jobs)
-            failures: dict[Job, Exception] = {}
-
-            def here() -> Iterator[tuple[Job, Exception | None]]:
-                for job in pending:
-                    try:
-                        outcome = self.do(job)
-                    except Exception as error:
-                        # Going on helps only if the rest can be kept, and no other process waits.
-                        if not self.store or process_rank()[1] > 1 or isinstance(error, OSError):
-                            error.add_note(f"The job was {job}.")
-                            raise
-                        yield job, error.with_traceback(None) if failures else error
-                        continue
-                    if save_to and not self.store and not job.control:
-                        _save_model(outcome, save_to / model_folder(job.model, job.fold, job.seed))
-                    kept[job] = outcome if job in firsts else replace(outcome, model=None)
-                    del outcome
-                    yield job, None
-
-            ended = on_cluster(scheduler, self.do, pending) if scheduler and pending else here()
-            try:
-                for job, error in progress(ended, "Jobs", len(pending)):
-                    failures |= {job: error} if error else {}
-            finally:
-                self._prepared.clear()
-            if failures:
+            if scheduler and pending:
+                ended = on_cluster(scheduler, self.do, pending)
+            else:
+                ended = self._in_turn(do_here, pending)
+            if failures := {job: e for job, e in progress(ended, "Jobs", len(pending)) if e}:
                 raise self._failure(failures, len(jobs)) from next(iter(failures.values()))
-            if self.store:
-                device = "cpu" if scheduler else self.options["device"]
-                for job in jobs:
-                    if job not in kept:
-                        kept[job] = self.store.read(
-                            self.key(job), device if job in firsts else None
-                        )
-                    if save_to and not job.control:
-                        target = save_to / model_folder(job.model, job.fold, job.seed)
-                        self.store.export_model(self.key(job), target)
-        return {job: kept[job] for job in jobs}
+            for job in jobs:
+                if self.store and job not in fresh:
+                    device = "cpu" if scheduler else self.options["device"]
+                    fresh[job] = self.store.read(self.key(job), device if job in firsts else None)
+                if self.store and (folder := place(job)):
+                    self.store.export_model(self.key(job), folder)
+        return {job: fresh[job] for job in jobs}
+
+    def _in_turn(
+        self, do: Callable[[Job], None], jobs: Sequence[Job]
+    ) -> Iterator[tuple[Job, Exception | None]]:
+        for job in jobs:
+            try:
+                do(job)
+            except Exception as error:
+                # Going on helps only if the rest can be kept, and no other process waits.
+                if not self.store or process_rank()[1] > 1 or isinstance(error, CannotStore):
+                    error.add_note(f"The job was {job}.")
+                    raise
+                traceback.clear_frames(error.__traceback__)  # or its arrays would stay in memory
+                yield job, error
+            else:
+                yield job, None
+        self._prepared.clear()
 
     def _pending(self, jobs: Sequence[Job]) -> list[Job]:
         """The jobs still to do. Under torchrun, all processes follow the first."""
-        if process_rank()[1] > 1:
+        rank, processes = process_rank()
+        pending = [] if rank else [job for job in jobs if not self.is_done(job)]
+        if processes > 1:
             join_processes(find_device(self.options["device"]))
-        pending = [] if process_rank()[0] else [job for job in jobs if not self.is_done(job)]
-        if process_rank()[1] > 1:
-            pending, self.store, self._keys = from_first_process((pending, self.store, self._keys))
+            keys = (self._fold_keys, self._model_keys) if self.store and not rank else ([], {})
+            pending, self.store, keys = from_first_process((pending, self.store, keys))
+            self._fold_keys, self._model_keys = keys
         return pending
 
     def _failure(self, failures: Mapping[Job, Exception], count: int) -> Exception:
@@ -209,8 +216,3 @@ class Work:
         ]
         mendable = all(isinstance(error, InputError) for error in failures.values())
         return (InputError if mendable else JobsFailed)("\n".join(lines))
-
-
-def _save_model(outcome: Outcome, folder: Path) -> None:
-    if outcome.scores and outcome.model and outcome.model.can_save:
-        outcome.model.save(folder)

@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import psutil
 
 import brainnb
 from ..core.files import sha256
@@ -57,7 +58,10 @@ def code_digest(module: ModuleType) -> str:
         files = [file for folder in top.__path__ for file in Path(folder).rglob("*.py")]
     else:
         files = list(Path(str(top.__file__)).parent.glob("*.py"))
-    return digest(sorted(sha256(file) for file in files if file.is_file()))
+    files = list(filter(Path.is_file, files))
+    if max(file.stat().st_mtime for file in files) > psutil.Process().create_time():
+        return uuid.uuid4().hex  # what was imported may not be what the files now say
+    return digest(sorted(map(sha256, files)))
 
 
 def _definition(constructor: Callable[..., Any]) -> str:
