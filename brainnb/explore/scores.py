@@ -32,7 +32,7 @@ from ..viz.curves import series_figure
 from ..viz.maps import map_figure, painting
 from ..viz.pictures import Picture
 from ..viz.text import show_table
-from ..viz.theme import DIVERGING, SEQUENTIAL
+from ..viz.theme import DIVERGING, SEQUENTIAL, as_text
 
 # %% ../../nbs/api/explore/scores.ipynb #0f6e5833
 _NO_SERIES = pd.DataFrame(columns=["seconds", "measured", "predicted", "refreshed"])
@@ -42,11 +42,8 @@ class ScoreExplorer(widgets.VBox):
     """`map` and `series` are its figures, which `save_figure` takes as they stand."""
 
     def __init__(self, run: StoredRun, picture: Picture, replay: Replay | None) -> None:
-        self._scores, self._picture, self._replay = (
-            replay.scores if replay else run.scores,
-            picture,
-            replay,
-        )
+        self._scores = replay.scores if replay else run.scores
+        self._picture, self._replay = picture, replay
         rows, labels = self._scores.recordings, picture.regions.labels
         self.conditions = {
             name: menu(name.capitalize(), rows[name].unique())
@@ -86,9 +83,8 @@ class ScoreExplorer(widgets.VBox):
 
     def _chosen(self, table: pd.DataFrame) -> pd.DataFrame:
         keep = table.model.isin([self.model.value, self.minus.value])
-        for name, control in (
-            self.conditions | {"refresh": self.refresh, "subject": self.subject}
-        ).items():
+        controls = self.conditions | {"refresh": self.refresh, "subject": self.subject}
+        for name, control in controls.items():
             if control.value:
                 keep &= table[name] == control.value
         return table[keep]
@@ -103,6 +99,8 @@ class ScoreExplorer(widgets.VBox):
 
     def _paint(self) -> None:
         values, difference = pd.Series(dtype=float), bool(self.minus.value)
+        models = " − ".join(filter(None, [self.model.value, self.minus.value]))
+        title = as_text(f"r of {models} at H = {self.refresh.value}")
         try:
             values = self._values()
         finally:  # a choice without scores must not keep the last one's colours
@@ -110,7 +108,10 @@ class ScoreExplorer(widgets.VBox):
             with self.map.batch_update():
                 self.map.data[-1].update(painting(in_order, self._picture, difference))
                 if self._picture.size:
-                    self.map.data[-1].colorscale = DIVERGING if difference else SEQUENTIAL
+                    scale = DIVERGING if difference else SEQUENTIAL
+                    self.map.data[-1].update(colorscale=scale, colorbar_title_text=title)
+                else:
+                    self.map.layout.yaxis.title.text = title
         mean = values.mean(skipna=False)
         found = (
             f"The mean over regions is {mean:.3f}."
@@ -129,10 +130,8 @@ class ScoreExplorer(widgets.VBox):
             (rows.model == self.model.value)
             & (rows.subject == (self.subject.value or rows.subject))
         ]
-        runs, before = (
-            list(dict.fromkeys(zip(own.subject, own.run, strict=True))),
-            self.recording.value,
-        )
+        runs = list(dict.fromkeys(zip(own.subject, own.run, strict=True)))
+        before = self.recording.value
         with self.recording.hold_trait_notifications():
             self.recording.options = [("/".join(names), names) for names in runs]
         self.recording.value = before if before in runs else next(iter(runs), None)

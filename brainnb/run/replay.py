@@ -190,5 +190,5 @@ def open_benchmark(folder: str | None, example: Path) -> StoredRun:
     """The run in `folder`. Without one, a benchmark of a simulated cortex is run into `example`."""
     if folder:
         return open_run(folder)
-    models = "rr-ar,rr-history,rr-stim"
-    return run_experiment("benchmark", {"data": "simulated-dense", "models": models}, example)
+    options = {"data": "simulated-dense", "task": "film", "models": "rr-ar,rr-history,rr-stim"}
+    return run_experiment("benchmark", options, example)
