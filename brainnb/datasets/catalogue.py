@@ -110,7 +110,10 @@ def _loader(data: str) -> tuple[Callable[..., Study], Path]:
 
 def takes(data: str, option: str) -> bool:
     """Whether a dataset has a use for an option such as `families`."""
-    return option in inspect.signature(_loader(data)[0]).parameters
+    load = _loader(data)[0]
+    if option == "encoders":
+        return load in (read_manifest, _simulated_film) or takes(data, "features")
+    return option in inspect.signature(load).parameters
 
 
 def open_study(
@@ -139,7 +142,7 @@ def open_study(
     paths = {"features": features, "families": families, "timing": timing}
     options: dict[str, Any] = {name: locate(path) for name, path in paths.items() if path}
     options |= {name: text for name, text in {"task": task, "space": space}.items() if text}
-    if unused := options.keys() - (accepted := inspect.signature(load).parameters.keys()):
+    if unused := options.keys() - inspect.signature(load).parameters.keys():
         raise InputError(f"data={data} has no use for {some(sorted(unused))}. Leave it out.")
     if tokenizer and (atlas or regions):
         raise InputError("A tokenizer has its own regions. Leave out atlas and regions.")
@@ -166,6 +169,6 @@ def open_study(
         names,
         device or read_settings().device,
     )
-    if names and load not in (read_manifest, _simulated_film) and "features" not in accepted:
+    if names and not takes(os.fspath(data), "encoders"):
         raise InputError(f"data={data} has no films. Leave out encoders.")
     return load(root, reading, **options)

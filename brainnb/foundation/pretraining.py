@@ -21,7 +21,7 @@ from ..core.devices import find_device, free_memory
 from ..core.errors import InputError, some
 from ..core.resources import process_rank, require_memory
 from ..core.settings import read_settings
-from ..data.fingerprint import fingerprint
+from ..data.fingerprint import digest, fingerprint
 from ..data.recording import Recording
 from ..data.regions import Regions
 from ..data.scaling import Scaling
@@ -215,8 +215,7 @@ class Pretraining:
         )
         path = None
         if self.checkpoints:
-            start = [tensor.numpy() for tensor in networks.state_dict().values()]
-            content = [array.tobytes() for array in (*start, *anatomy.values())]
+            content = digest([[t.numpy() for t in networks.state_dict().values()], dict(anatomy)])
             timing = [[r.tr for r in own] for own in (*train, *validation)]
             settings = (
                 size,

@@ -7,7 +7,7 @@ __all__ = ['SIMULATED', 'simulated_cohort', 'open_studies', 'open_comparison', '
 
 # %% ../../nbs/api/foundation/sources.ipynb #3b19d7fa
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -55,32 +55,29 @@ def open_studies(
     censor: float | None = None,
     features: str | None = None,
     families: str | None = None,
+    encoders: Sequence[str] = ("auto",),
+    device: str | None = None,
 ) -> list[Study]:
-    """A study for each manifest or dataset. `features` and `families` go to those that can use them."""
+    """A study for each manifest or dataset. An option goes to those that can use it."""
     names = [data] if isinstance(data, str) else list(data)
     if len(set(names)) < len(names):
         raise InputError("A dataset is given twice. List each once.")
+    options: dict[str, Any] = {"features": features, "families": families}
+    options["encoders"] = [name for name in encoders if name != "auto"]
+    given = {key: value for key, value in options.items() if value}
     if [name.lower() for name in names] == [SIMULATED]:
-        if regions or atlas or features or families or censor is not None:
+        if regions or atlas or given or censor is not None:
             raise InputError(
                 "data=simulated takes only a tokenizer. Leave out the other data parameters."
             )
         return [simulated_cohort(tokenizer).study()]
-    tables: dict[str, Any] = {"features": features, "families": families}
-    taken = {
-        name: {k: v for k, v in tables.items() if len(names) == 1 or takes(name, k)}
-        for name in names
-    }
-    if unused := [
-        key
-        for key, path in tables.items()
-        if path and not any(key in own for own in taken.values())
-    ]:
-        raise InputError(f"None of the datasets has a use for {some(unused)}. Leave it out.")
+    if unused := [key for key in given if not any(takes(name, key) for name in names)]:
+        raise InputError(f"data={','.join(names)} has no use for {some(unused)}. Leave it out.")
+    read = partial(
+        open_study, confounds=confounds, censor=censor, zscore_columns=True, device=device
+    )
     return [
-        open_study(
-            name, regions, atlas, tokenizer, confounds, censor, zscore_columns=True, **taken[name]
-        )
+        read(name, regions, atlas, tokenizer, **{k: v for k, v in given.items() if takes(name, k)})
         for name in names
     ]
 
@@ -90,7 +87,6 @@ def open_comparison(
     data: str,
     confounds: Sequence[str] = ("auto",),
     censor: float | None = None,
-    features: str | None = None,
     families: str | None = None,
 ) -> Study | None:
     """The same `data` in the atlas or tokenizer `compare`; or a manifest of the same runs."""
@@ -100,7 +96,7 @@ def open_comparison(
     if path.suffix.lower() in (".tsv", ".csv"):
         return open_studies(compare, confounds=confounds, censor=censor)[0]
     atlas, tokenizer = (None, compare) if path.is_dir() else (compare, None)
-    return open_studies(data, None, atlas, tokenizer, confounds, censor, features, families)[0]
+    return open_studies(data, None, atlas, tokenizer, confounds, censor, families=families)[0]
 
 # %% ../../nbs/api/foundation/sources.ipynb #ddb40d61
 def read_anatomy(path: Path, labels: Sequence[str]) -> dict[str, pd.DataFrame]:

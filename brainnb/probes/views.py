@@ -127,7 +127,13 @@ class Probed:
     def notes(self) -> list[str]:
         """What a reader of the results should know about the data and the backbone."""
         tested = f"The backbone has not seen {len(self.tested)} of the subjects, nor a relative of theirs."
-        return [*self.study.notes, Z_SCORED, *self.model.notes(), tested]
+        return [
+            *self.study.notes,
+            Z_SCORED,
+            *self.model.notes(),
+            *["FiLM is off here."] * bool(self.model.anatomy),
+            tested,
+        ]
 
 
 def _rival(

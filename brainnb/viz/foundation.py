@@ -15,7 +15,23 @@ from plotly.subplots import make_subplots
 
 from .theme import GREY, INK, PALETTE, as_text, line_styles, styled
 
-# %% ../../nbs/api/viz/foundation.ipynb #ff922652
+# %% ../../nbs/api/viz/foundation.ipynb #70daa661
+_VIEWS = {
+    "mamba-mean": {"color": PALETTE[6]},
+    "mamba-atlas": {"color": PALETTE[0]},
+    "untrained": {"color": PALETTE[3]},
+    "fc": {"color": PALETTE[5], "dash": "dot"},
+    "mvpa": {"color": PALETTE[5], "dash": "dot"},
+    "variance": {"color": PALETTE[1], "dash": "dot"},
+    "shuffled labels": {"color": GREY, "dash": "dot"},
+    "elapsed time": {"color": GREY},
+}
+
+
+def _styles(models: pd.Series) -> dict[str, dict[str, Any]]:
+    return line_styles(models) | _VIEWS
+
+
 def _chance(figure: go.Figure, level: float) -> go.Figure:
     figure.add_hline(level, line={"color": GREY, "dash": "dash", "width": 1})
     return figure.add_annotation(
@@ -43,7 +59,7 @@ def phases_figure(losses: pd.DataFrame) -> go.Figure:
 
 def horizon_figure(errors: pd.DataFrame) -> go.Figure:
     """Each `model`'s `mse` at each `horizon`, with its `sem` over subjects."""
-    figure, lines = go.Figure(), line_styles(errors.model)
+    figure, lines = go.Figure(), _styles(errors.model)
     for name, own in errors.groupby("model", sort=False):
         figure.add_scatter(
             x=own.horizon,
@@ -75,7 +91,7 @@ def response_figure(responses: pd.DataFrame) -> go.Figure:
 # %% ../../nbs/api/viz/foundation.ipynb #4af38316
 def subjects_figure(table: pd.DataFrame, title: str, by: str = "model") -> go.Figure:
     """Each `model`'s `accuracy` for each `subject`, grouped `by` a column, with the mean `chance`."""
-    figure, lines = go.Figure(), line_styles(table.model)
+    figure, lines = go.Figure(), _styles(table.model)
     for name, own in table.groupby("model", sort=False):
         figure.add_box(
             x=own[by].map(as_text),
@@ -96,7 +112,7 @@ def subjects_figure(table: pd.DataFrame, title: str, by: str = "model") -> go.Fi
 def identification_figure(top: pd.DataFrame) -> go.Figure:
     """Top-1 accuracy against the window's length, from `top_k`."""
     figure, first = go.Figure(), top[top.k == 1]
-    lines = line_styles(first.model)
+    lines = _styles(first.model)
     for name, own in first.groupby("model", sort=False):
         interval = {
             "array": own.high - own.accuracy,
@@ -146,7 +162,7 @@ def confusion_figure(decoded: pd.DataFrame) -> go.Figure:
 
 def traits_figure(scores: pd.DataFrame) -> go.Figure:
     """Each `model`'s `r` for each `trait`. A tick marks what 5% of permutations exceed."""
-    figure, lines = go.Figure(), line_styles(scores.model)
+    figure, lines = go.Figure(), _styles(scores.model)
     for number, (name, own) in enumerate(scores.groupby("model", sort=False)):
         shared: dict[str, Any] = {"x": own.trait.map(as_text), "offsetgroup": name}
         figure.add_bar(y=own.r, name=name, marker_color=lines[name]["color"], **shared)
@@ -160,5 +176,7 @@ def traits_figure(scores: pd.DataFrame) -> go.Figure:
             legendrank=2000,
             **shared,
         )
-    figure.update_layout(scattermode="group").update_xaxes(type="category")
+    figure.update_layout(scattermode="group", bargap=0.4, scattergap=0.4).update_xaxes(
+        type="category"
+    )
     return styled(figure.update_yaxes(title="Pearson r of held-out predictions"))
