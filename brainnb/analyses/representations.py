@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -134,13 +133,9 @@ def compare_representations(
     there are more than three, all but the simple baselines; `none` tries each only by itself.
     """
     parts, notes, folds, fits = [], list(study.notes), [], []
-    inputs, checkpoints = (
-        list_inputs(modalities_of(study), combine),
-        options.pop("checkpoints", None),
-    )
-    for number, (label, (names, random)) in enumerate(progress(inputs.items(), "Inputs")):
-        own = {"checkpoints": Path(checkpoints, str(number))} if checkpoints else {}
-        result = Benchmark(with_inputs(study, names, random), models, **options, **own).run()
+    inputs = list_inputs(modalities_of(study), combine)
+    for label, (names, random) in progress(inputs.items(), "Inputs"):
+        result = Benchmark(with_inputs(study, names, random), models, **options).run()
         parts.append(result.scores.under(inputs=label))
         folds += [{"inputs": label} | fold for fold in result.folds]
         fits += [{"inputs": label} | fit for fit in result.fits]

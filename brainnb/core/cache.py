@@ -39,9 +39,14 @@ class Cache:
 
     @contextmanager
     def writing(self, target: Path) -> Iterator[Path]:
-        """A scratch path that becomes `target` on success."""
-        with self.writable(), atomic(target) as scratch:
-            yield scratch
+        """A scratch path that becomes `target` on success, unless another process is first."""
+        with self.writable():
+            try:
+                with atomic(target) as scratch:
+                    yield scratch
+            except OSError:
+                if not target.exists():
+                    raise
 
     def fact(self, path: Path, question: str, find: Callable[[], str]) -> str:
         """What `find` says about the file, remembered under `question` if the file is large."""

@@ -64,12 +64,20 @@ class Films:
         if self.folder is None:
             return {}
         patterns = [glob.escape(film) + ending for ending in (".npy", ".*.npy")]
-        if not (files := [file for own in patterns for file in sorted(self.folder.glob(own))]):
+        files = [file for own in patterns for file in sorted(self.folder.glob(own))]
+        if not (
+            files := files or [f for own in patterns for f in sorted(self.folder.glob(f"*_{own}"))]
+        ):
             raise InputError(
                 f"{self.folder} has no features for {film}. Add {film}.npy, or {film}.MODALITY.npy; "
                 "or give encoders, if the folder holds the films."
             )
-        return {file.stem[len(film) + 1 :] or "features": Source(file) for file in files}
+        sources = {
+            f"_{f.stem}.".partition(f"_{film}.")[2][:-1] or "features": Source(f) for f in files
+        }
+        if len(sources) < len(files):
+            raise InputError(f"{some(files)} could each be {film}. Remove the ones that are not.")
+        return sources
 
     def entry_fields(self, film: str) -> dict[str, Any]:
         """The fields of an `Entry` that give it the film's features."""

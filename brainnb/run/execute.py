@@ -27,24 +27,6 @@ from .report import render_report
 from .stored import STAGING_VARIABLE, StoredRun, open_run
 
 # %% ../../nbs/api/run/execute.ipynb #f8e96008
-_PATHS = {
-    "data",
-    "regions",
-    "atlas",
-    "tokenizer",
-    "features",
-    "families",
-    "timing",
-    "run",
-    "checkpoint",
-    "phenotypes",
-    "left",
-    "right",
-    "reference",
-    "bold",
-}
-
-
 class RunFailed(RuntimeError):
     """An experiment stopped for another reason than its input."""
 
@@ -94,13 +76,6 @@ def run_experiment(
     given = {
         key: experiment.parameters[key].absolute(v, settings.locate) for key, v in given.items()
     }
-    for key in given.keys() & _PATHS:
-        if (
-            isinstance(given[key], str)
-            and (path := settings.locate(Path(given[key]))).exists()
-            and not (key == "data" and path.is_dir())
-        ):
-            given[key] = str(path)
     given.pop("out", None)
     folder = RunFolder(Path(out).expanduser().absolute(), overwrite or given.get("dry_run", False))
     os.environ[STAGING_VARIABLE] = str(folder.staging)

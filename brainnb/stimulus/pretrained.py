@@ -101,7 +101,7 @@ class Clips(PretrainedEncoder):
         """What transformers' video processor does, which cannot be used without torchvision."""
         import torch
 
-        image, crop = torch.from_numpy(as_rgb(frame)), self.network.config.crop_size
+        image, crop = torch.from_numpy(as_rgb(frame)), self.model.config["crop_size"]
         size = [int(crop * 256 / 224) * side // min(image.shape[:2]) for side in image.shape[:2]]
         resized = torch.nn.functional.interpolate(
             image[None].permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
