@@ -111,11 +111,13 @@ class Preparation:
         rows = [s.n_rows for s in {recording.stimulus for recording in study} if s] or [0]
         held = features * (sum(rows) * features <= MOST_HELD_VALUES)
         if self.components or self.hrf or tuple(self.delays) != (0,):
-            held += sum(modalities_of(train).values()) + features * bool(self.components)
+            held += sum(modalities_of(train).values())
         data = (
             4 * (sum(frames) * regions + sum(rows) * (held + regions)) + 16 * max(rows) * features
         )
         scoring = 4 * (
             4 * min(BATCH_VALUES, 2 * sum(frames) * regions) + 20 * max(frames) * regions
         )
-        return data + max(fitting + scoring // 4, scoring, lag_memory(train))
+        size = min(sum(rows), width := max(modalities_of(study).values(), default=0))
+        reducing = 8 * size * (2 * size + width) * bool(self.components)
+        return data + max(fitting + scoring // 4, scoring, reducing, lag_memory(train))
