@@ -113,6 +113,19 @@ def test_accuracy_that_goes_with_motion_is_named():
         assert raised(trust(study, folds=2), "head motion") == expected
 
 
+def test_a_model_that_failed_is_not_compared():
+    scores = (
+        Benchmark(planted_study(), ["rr-ar", "persistence"], refresh=[1, 8], folds=2).run().scores
+    )
+    for table in (scores.recordings, scores.regions):
+        table.loc[0, "r"] = np.nan
+    assert paired_differences(scores, "rr-ar").p.isna().tolist() == [True, False]
+    assert (
+        region_differences(scores, "rr-ar", "persistence").p.isna().tolist()
+        == [True] * 5 + [False] * 5
+    )
+
+
 def test_the_true_response_scores_the_noise_ceiling():
     table = trust(planted_study(subjects=20, frames=500), ["rr-stim"]).ceiling_table()
     assert table.loc["rr-stim", "share of isc"] == pytest.approx(1, abs=0.04)

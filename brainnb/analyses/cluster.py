@@ -9,10 +9,12 @@ __all__ = ['Item', 'on_cluster']
 import pickle
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 import brainnb
 from ..core.errors import InputError
+from ..core.files import require_file
 from ..data.fingerprint import code_digest
 
 # %% ../../nbs/api/analyses/cluster.ipynb #397d5d14
@@ -45,8 +47,10 @@ def on_cluster(
         from distributed import Client, as_completed
     except ImportError:
         raise InputError("scheduler= needs Dask: pip install 'brainnb[dask]'.") from None
+    if is_file := scheduler.endswith(".json"):
+        require_file(Path(scheduler))  # Dask would wait for it without end
     try:
-        where = {"scheduler_file" if scheduler.endswith(".json") else "address": scheduler}
+        where = {"scheduler_file" if is_file else "address": scheduler}
         client = Client(**where, timeout=15, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from None

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..core.errors import unknown_name
 from ..data.recording import Recording
-from ..evaluate.scores import Scores
+from ..evaluate.scores import Scores, mean_over
 from ..evaluate.statistics import bootstrap_interval, fdr, sign_flip
 
 # %% ../../nbs/api/analyses/comparisons.ipynb #d0e9e2cc
@@ -29,7 +29,7 @@ def _differences(table: pd.DataFrame, model: str, other: str, keys: list[str]) -
     for name in (model, other):
         if not len(rows := table[table.model == name]):
             raise unknown_name("scored model", name, table.model.unique())
-        sides.append(rows.groupby(keys, observed=True).r.mean(skipna=False))
+        sides.append(mean_over(rows, keys).set_index(keys).r)
     first, second = sides[0].align(sides[1], join="inner")
     return (first - second).reset_index()
 
@@ -45,10 +45,12 @@ def paired_differences(
     rows = []
     for other in scores.recordings.model.unique():
         runs = _differences(scores.recordings, model, other, ["refresh", "subject", "run"])
-        for refresh, own in runs.groupby("refresh", observed=True) if other != model else ():
-            gains = own.groupby("subject", observed=True).r.mean(skipna=False)
+        subjects = mean_over(runs, ["refresh", "subject"]).set_index("subject")
+        for refresh, gains in (
+            subjects.groupby("refresh", observed=True).r if other != model else ()
+        ):
             independent = [(units or {}).get(subject, subject) for subject in gains.index]
-            values = gains.to_numpy() + 0 * gains.sum(skipna=False)  # one failure voids them all
+            values = gains.to_numpy() * (np.nan if gains.isna().any() else 1)
             test = (
                 *bootstrap_interval(values, independent),
                 sign_flip(values[:, None], independent)[0],
@@ -70,8 +72,7 @@ def region_differences(
     """
     keys = ["refresh", "region", "subject"]
     pairs = _differences(scores.regions, model, other, [*keys, "fold", "recordings"])
-    sums = pairs.assign(r=pairs.r * pairs.recordings).groupby(keys, observed=True)
-    gains = sums.r.sum(skipna=False) / sums.recordings.sum()
+    gains = mean_over(pairs, keys, weight="recordings").set_index(keys).r
     maps = []
     for refresh, own in gains.groupby("refresh", observed=True):
         wide = own.droplevel("refresh").unstack("region") * (np.nan if own.isna().any() else 1)

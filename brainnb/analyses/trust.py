@@ -133,7 +133,10 @@ class Trust:
             if len(means) >= FEWEST_UNITS and (means.nunique() > 1).all():
                 x, y = ((rank - rank.mean()) / rank.std() for rank in rankdata(means.T, axis=1))
                 test = permutation_test(
-                    (x,), lambda x, axis, y=y: x @ y / len(y), permutation_type="pairings", rng=0
+                    (x,),
+                    lambda x, axis, y=y: x @ y / len(y),
+                    permutation_type="pairings",
+                    random_state=0,
                 )
                 rows[model] = test.statistic, test.pvalue
         table = pd.DataFrame.from_dict(rows, "index", float, ["rho", "p"])
@@ -165,9 +168,9 @@ class Trust:
                     "rr-stim uses them largely as a clock, or the stimulus repeats. Its score is weak "
                     "evidence that they describe what the brain responds to."
                 )
-        if len(lags := self.lags) and (best := lags.loc[lags.explained.idxmax()]).explained > 0.01:
-            used = lags.explained[lags.used].sum()
-            if used < best.explained / 2:
+        if (lags := self.lags).used.any():
+            best, used = lags.loc[lags.explained.idxmax()], lags.explained[lags.used].item()
+            if best.explained > max(0.01, 2 * used):
                 yield (
                     f"The lag in use is {self._result.folds[0]['lag']} frames, but features predict "
                     f"held-out stretches over twice as well at {best.lag}. Check the onsets and `lag`."

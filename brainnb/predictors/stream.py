@@ -43,15 +43,23 @@ class Stream:
         self._history: deque[FloatArray] = deque(maxlen=model.context)
         self.frames, self.measured = 0, np.full(shape[1], np.nan, np.float32)
         # A predictor works through the stimulus when first asked, which is better done now.
-        self._forecast(np.zeros((model.context, shape[1]), np.float32))
+        self._first, self._whole = max(onset, model.context), np.empty((0, shape[1]), np.float32)
+        self._forecast(np.zeros((model.context, shape[1]), np.float32), self._first)
 
-    def _forecast(self, history: FloatArray) -> FloatArray:
-        predictor, start = self._model.predictor, self.frames
-        if not getattr(predictor, "uses_history", True):  # it is always asked from the first target
-            start = min(start, max(self._run.onset, self._model.context))
-        skipped = self.frames - start
-        stimulus = windows_of([self._run], np.array([0]), np.array([start]), skipped + self._steps)
-        return np.array(predictor.forecast(history[None], stimulus)[0, skipped:], np.float32)
+    def _forecast(self, history: FloatArray, start: int) -> FloatArray:
+        predictor, skipped = self._model.predictor, start - self._first
+
+        def ask(start: int, steps: int) -> FloatArray:
+            stimulus = windows_of([self._run], np.array([0]), np.array([start]), steps)
+            return np.array(predictor.forecast(history[None], stimulus)[0], np.float32)
+
+        if skipped < 0 or getattr(predictor, "uses_history", True):
+            return ask(start, self._steps)
+        # A model without history makes one forecast of a run, from its first target on.
+        if (needed := skipped + self._steps) > len(self._whole):
+            rows = self._run.stimulus.n_rows if self._run.stimulus else 0
+            self._whole = ask(self._first, max(2 * needed, rows))
+        return self._whole[skipped:needed].copy()
 
     def push(self, frame: FloatArray) -> FloatArray | None:
         """Take the next frame, and return `(steps, regions)` for those after it, in scaled units.
@@ -81,4 +89,4 @@ class Stream:
             self.measured = ((frame - scaling.bold_mean) / scaling.bold_sd).astype(np.float32)
         self._history.append(self.measured)
         full = len(self._history) == self._model.context
-        return self._forecast(np.stack(self._history)) if full else None
+        return self._forecast(np.stack(self._history), self.frames) if full else None

@@ -126,9 +126,8 @@ class TemplateAR:
             denoised = denoise(others, max(group.viewers - 1, 1), caution)
             return _sum(self._encoded(recording.stimulus), denoised)
 
-        caution = self.details["caution"] = (
-            min(_CAUTIONS, key=error) if validation else _CAUTIONS[1]
-        )
+        caution = min(_CAUTIONS, key=error) if validation else _CAUTIONS[1]
+        self.details["caution"] = caution
         self._shared = {n: denoise(rest, groups[n].viewers, caution) for n, rest in rests.items()}
         if validation:
             self._departures["seen"] = fit_departure(
