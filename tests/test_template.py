@@ -59,7 +59,7 @@ def damaged(study):
         planted_study(subjects=3),
         planted_study(regions=1),
         planted_study(regions=120, frames=60, tr=0.72),
-        planted_study(features=400),
+        planted_study(features=120, frames=50),
         without_features(planted_study()),
         damaged(planted_study(subjects=12)),
     ],

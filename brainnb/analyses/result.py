@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from .jobs import Job, Outcome
+from .regional import with_networks
 from ..core.errors import InputError, some
 from ..data.splits import PARTS, Split
 from ..data.study import Study
@@ -133,10 +134,7 @@ class BenchmarkResult:
 
     def by_network(self) -> pd.DataFrame:
         """Region scores with their network, which is `all` if the study names none."""
-        regions = self.study.regions
-        network = dict(zip(regions.labels, regions.networks or ["all"] * len(regions), strict=True))
-        table = self.scores.by_region()
-        return table.assign(network=table.region.astype(str).map(network))
+        return with_networks(self.scores.by_region(), self.study.regions)
 
     def example(
         self, refresh: Sequence[Refresh], region: str | None = None, frames: int = 240
