@@ -158,5 +158,5 @@ class Backbone(nn.Module):
         inner = 45 if find_backend(self.backend, device).name in ("numba", "triton") else 220
         kept = values * size.layers * inner * 0.6
         if size.checkpointing:
-            kept = values * (2 * size.layers + 8) + inner * min(values, _PIECE[device.type])
+            kept = values * (4 * size.layers + 16) + inner * min(values, _PIECE[device.type])
         return int(4 * (kept + 5 * sum(parameter.numel() for parameter in self.parameters())))

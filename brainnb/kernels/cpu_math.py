@@ -21,33 +21,36 @@ from numba.extending import intrinsic
 COMPILE: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 # A Python number would turn the arithmetic into float64.
 ZERO, ONE, LOG2_E = map(np.float32, (0, 1, 1 / math.log(2)))
-_HALF, _TWO, _LOWEST, _EXPONENT_BIAS, _MANTISSA = map(np.float32, (0.5, 2, -80, 127, 2**23))
-_POWER_SERIES = tuple(np.float32(math.log(2) ** n / math.factorial(n)) for n in range(7))
+_TWO, _LOWEST = map(np.float32, (2, -80))
 _ATANH_SERIES = tuple(np.float32(2 / (2 * n + 1)) for n in range(7))
+# (2**f - 1) / f, fitted at Chebyshev's points of [-1/2, 1/2].
+_NODES = np.polynomial.chebyshev.chebpts1(6) / 2
+_POWER_SERIES = tuple(map(np.float32, np.polyfit(_NODES, (2**_NODES - 1) / _NODES, 4)[::-1]))
 
-# %% ../../nbs/api/kernels/cpu_math.ipynb #6cb936da
-def _bit_cast(typing_context: Any, bits: Any) -> Any:
+# %% ../../nbs/api/kernels/cpu_math.ipynb #99f17024
+def _add_to_exponent(typing_context: Any, value: Any, amount: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(numba.float32))
+        value, amount = arguments
+        bits = builder.add(
+            builder.bitcast(value, amount.type), builder.shl(amount, amount.type(23))
+        )
+        return builder.bitcast(bits, value.type)
 
-    return numba.float32(numba.int32), generate
-
-
-_float_with_bits: Any = intrinsic(_bit_cast)
-
-
-@numba.njit(forceinline=True, **COMPILE)
-def _series(c: tuple[np.float32, ...], x: np.float32) -> np.float32:
-    return c[0] + x * (c[1] + x * (c[2] + x * (c[3] + x * (c[4] + x * (c[5] + x * c[6])))))
+    return numba.float32(numba.float32, numba.int32), generate
 
 
-@numba.njit(forceinline=True, **COMPILE)
+_times_power_of_two: Any = intrinsic(_add_to_exponent)
+
+
+@numba.njit(forceinline=True, fastmath={"contract"})
 def exp2(x: np.float32) -> np.float32:
     """2 to the power `x`, for `x <= 0`."""
     x = _LOWEST if x < _LOWEST else x
-    whole = np.floor(x + _HALF)
-    scale = _float_with_bits(np.int32((whole + _EXPONENT_BIAS) * _MANTISSA))
-    return scale * _series(_POWER_SERIES, x - whole)
+    whole = np.rint(x)
+    c, f = _POWER_SERIES, x - whole
+    square = f * f
+    power = (ONE + f * c[0]) + square * ((c[1] + f * c[2]) + square * (c[3] + f * c[4]))
+    return _times_power_of_two(power, np.int32(whole))
 
 
 @numba.njit(forceinline=True, **COMPILE)
@@ -61,7 +64,9 @@ def softplus(x: np.float32) -> np.float32:
     """By way of log(1 + w) = 2 atanh(w / (2 + w))."""
     small = exp2(-abs(x) * LOG2_E)
     ratio = small / (_TWO + small)
-    return (x if x > ZERO else ZERO) + ratio * _series(_ATANH_SERIES, ratio * ratio)
+    c, r = _ATANH_SERIES, ratio * ratio
+    series = c[0] + r * (c[1] + r * (c[2] + r * (c[3] + r * (c[4] + r * (c[5] + r * c[6])))))
+    return (x if x > ZERO else ZERO) + ratio * series
 
 
 @numba.njit(forceinline=True, **COMPILE)

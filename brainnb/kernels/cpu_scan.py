@@ -116,7 +116,6 @@ def scan_backward(
                     b, c = B[s, t, n], C[s, t, n]
                     for e in range(channels):
                         decay[i, n, e] = exp2(step[i, e] * LOG2_E * A[n, e])
-                    for e in range(channels):
                         own = decay[i, n, e] * h[i, n, e] + drive[e] * b
                         h[i + 1, n, e] = own
                         read[e] += own * c
@@ -134,12 +133,12 @@ def scan_backward(
                         db += g * drive[e]
                         dc += dread[e] * h[i + 1, n, e]
                         ddrive[e] += g * b
-                        carried[n, e] = g * decay[i, n, e]
-                    dB[s, t, n], dC[s, t, n] = db, dc
-                    for e in range(channels):
-                        dexponent = carried[n, e] * h[i, n, e]
+                        g *= decay[i, n, e]
+                        carried[n, e] = g
+                        dexponent = g * h[i, n, e]
                         dstep[e] += dexponent * A[n, e]
                         dA[s, n, e] += dexponent * step[i, e]
+                    dB[s, t, n], dC[s, t, n] = db, dc
                 for e in range(channels):
                     du[s, t, e] = ddrive[e] * step[i, e] + dread[e] * D[e]
                     dD[s, e] += dread[e] * u[s, t, e]

@@ -63,7 +63,8 @@ class Mamba(nn.Module):
             inner, history, self.conv1d.weight[:, 0].T, self.get_parameter("conv1d.bias")
         )
         step, B, C = self.x_proj(u).split([self.rank, STATES, STATES], dim=2)
-        delta, A = functional.linear(step, self.dt_proj.weight), -self.A_log.exp().T
+        # With the narrow side first, BLAS finds this weight's gradient several times faster.
+        delta, A = step @ self.dt_proj.weight.T.contiguous(), -self.A_log.exp().T
         y, scanned = backend.scan(u, delta, gate, B, C, A, self.D, self.dt_proj.bias, scanned)
         history = torch.cat([history, inner[:, 1 - TAPS :].detach()], dim=1)[:, 1 - TAPS :]
         return self.out_proj(y), State(history, scanned)
