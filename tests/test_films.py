@@ -241,7 +241,7 @@ def test_representations_recover_the_planted_modality_and_lag(tmp_path, planted,
     assert len(r) == 7 + 3
     has = r.index.str.contains(planted)
     assert r[has].min() > 0.3 and r[~has].abs().max() < 0.15
-    assert r[planted] > 0.6  # the ceiling is 0.71
+    assert r[planted] > 0.75  # the ceiling is 0.89
     assert lags[planted] == lag
 
 

@@ -24,7 +24,7 @@ from ..stimulus.extraction import extract_all
 from ..stimulus.media import RATE, SOUND_RATE
 
 # %% ../../nbs/api/simulate/film.ipynb #1cca9f28
-VERSION = 1
+VERSION = 2  # of what is generated, which the cache keeps
 _FRAME_RATE = 16
 _TONES = np.array([220, 392, 660, 1047, 1760, 2960])
 _WORDS = "the a kettle garden river opens sings waits slowly again red quiet"
@@ -102,7 +102,7 @@ def write_film_study(
         for subject, number in ((subject, number) for subject in subjects for number in seen):
             signal = stack_delays(np.hstack([own[number] for own in responses]), [lag])
             film, bold = paths[number].stem, f"sim-{subject:02}_{paths[number].stem}.npy"
-            np.save(folder / bold, signal + rng.normal(size=signal.shape))
+            np.save(folder / bold, signal + rng.normal(0, 0.5, signal.shape))
             rows.append(
                 f"sim-{subject:02}\t{film}\t{bold}\t1\t{film}.mp4\t{film}.transcript.tsv\t{part}\n"
             )
