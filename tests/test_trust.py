@@ -87,6 +87,7 @@ def test_accuracy_by_lead_follows_the_autocorrelation_and_pooling_is_named():
     ).run(checks=True)
     leads = result.scores.by_lead().query("model == 'persistence'")
     np.testing.assert_allclose(leads.r, 0.8 ** leads.lead.to_numpy(), atol=0.08)
+    assert abs(result.scores.by_lead().query("model == 'parcel-ar'").r.iloc[-1]) < 0.05
     assert raised(Trust(result), "first frames after each refresh")
 
 

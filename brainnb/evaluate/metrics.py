@@ -23,7 +23,7 @@ class Target:
 
     def __init__(self, measured: FloatArray) -> None:
         self._centred, self._norm, constant = _centred(measured)
-        self.valid = ~constant
+        self._measured, self.valid = measured, ~constant
 
     def correlate(self, predicted: FloatArray) -> FloatArray:
         """r for each of the `valid` regions; NaN where the prediction is not finite."""
@@ -35,6 +35,7 @@ class Target:
     def products_by_lead(self, predicted: FloatArray, leads: IntArray, count: int) -> FloatArray:
         """`(3, count, regions)`: at each lead from 0, the sums that make up r; these add over runs."""
         with np.errstate(invalid="ignore", over="ignore"):
-            centred = _centred(predicted)[0]
+            # The prediction's own mean holds the next block's context, which is this one's last leads.
+            centred = predicted - self._measured.mean(axis=0, dtype=np.float64)
             products = np.stack([centred * self._centred, centred**2, self._centred**2])
             return (leads == np.arange(count)[:, None]) @ (products * self.valid)
