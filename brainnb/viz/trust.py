@@ -45,9 +45,10 @@ def spectrum_figure(spectrum: Spectrum) -> go.Figure:
             figure.add_scatter(
                 x=[cutoff] * 2, y=[y.min(), y.max()], mode="lines", line=line, name=name
             )
-    figure.update_xaxes(type="log", title="Frequency (Hz)", dtick="D2")
+    figure.update_xaxes(type="log", title="Frequency (Hz)", dtick=1, exponentformat="power")
     return styled(
-        figure.update_yaxes(type="log", title="Relative power", exponentformat="power"), 320
+        figure.update_yaxes(type="log", title="Relative power", dtick=1, exponentformat="power"),
+        320,
     )
 
 
