@@ -1094,6 +1094,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                   'brainnb/foundation/neighbours.py')},
             'brainnb.foundation.pretraining': { 'brainnb.foundation.pretraining.Pretraining': ( 'api/foundation/pretraining.html#pretraining',
                                                                                                 'brainnb/foundation/pretraining.py'),
+                                                'brainnb.foundation.pretraining.Pretraining.__post_init__': ( 'api/foundation/pretraining.html#pretraining.__post_init__',
+                                                                                                              'brainnb/foundation/pretraining.py'),
                                                 'brainnb.foundation.pretraining.Pretraining._train': ( 'api/foundation/pretraining.html#pretraining._train',
                                                                                                        'brainnb/foundation/pretraining.py'),
                                                 'brainnb.foundation.pretraining.Pretraining.fit': ( 'api/foundation/pretraining.html#pretraining.fit',

@@ -117,6 +117,14 @@ class Pretraining:
     device: str = "cpu"
     checkpoints: Path | None = None
 
+    def __post_init__(self) -> None:
+        if self.seed < 0 or any(
+            value is not None and value < 1 for value in (self.updates, self.batch)
+        ):
+            raise InputError("Give seed from 0 up, and updates and batch from 1 up or as none.")
+        find_size(self.size)
+        find_backend(self.backend, find_device(self.device))
+
     def forecasting(self, corpus: Corpus) -> FoundationModel:
         """Phase 1, from random weights."""
         study, where = corpus.studies[0], find_device(self.device)

@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ..core.errors import InputError, unknown_name
+from ..core.errors import unknown_name
 from ..nn.stages import Stage
 
 # %% ../../nbs/api/foundation/sizes.ipynb #21e14f2b
@@ -43,8 +43,6 @@ class Size:
         self, longest: int, frames: int, updates: int | None = None, batch: int | None = None
     ) -> Self:
         """For training runs of at most `longest` frames, `frames` in all, and the user's own choices."""
-        if any(value is not None and value < 1 for value in (updates, batch)):
-            raise InputError("Give updates and batch as at least 1, or none for the size's own.")
         context, batch = min(self.context, longest), batch or self.batch
         chunk = math.ceil(context / math.ceil(context / self.chunk))
         enough = (

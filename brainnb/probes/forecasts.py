@@ -120,7 +120,8 @@ def forecast_errors(
     for number, (study, split, own) in enumerate(
         zip(corpus.studies, corpus.splits, baselines, strict=True), 1
     ):
-        new, tested = novelty(model, study), {r.name for r in split.test}
+        tested = {r.name for r in split.test}
+        new = dict.fromkeys(tested, "new run") | novelty(model, study)
         for span in progress(spans_of(model.prepare(study, new), 0), "Forecasting"):
             r = span.recording
             key = {
