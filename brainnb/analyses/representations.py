@@ -73,9 +73,11 @@ def list_inputs(
         raise unknown_name("set of features", name, widths)
     if len(combine := [name for name in widths if name in combine]) > 4:
         raise InputError(f"Choose up to 4 of {some(combine, 12)} as combine=, or combine=none.")
-    groups = [(name,) for name in widths]
+    groups: list[Sequence[str]] = [[name] for name in widths]
     groups += [group for size in range(2, 5) for group in combinations(combine, size)]
-    controls = {f"random ({width:,})": ([name], True) for name, width in widths.items()}
+    controls: dict[str, tuple[Sequence[str], bool]] = {
+        f"random ({width:,})": ([name], True) for name, width in widths.items()
+    }
     return {" + ".join(group): (group, False) for group in groups} | controls
 
 # %% ../../nbs/api/analyses/representations.ipynb #b7917ab0

@@ -80,6 +80,10 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    # With JupyterLab installed, jsonschema takes a second to load this optional grammar. We never need it.
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("rfc3987_syntax", None)
+
     from brainnb.core.resources import process_rank
     from brainnb.run.execute import RunFailed, run_experiment
     from brainnb.run.folder import DryRun
