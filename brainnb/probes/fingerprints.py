@@ -66,8 +66,8 @@ def _at_length(
     if windows.subject.nunique() < len({r.subject for r in recordings}):
         return
     subjects, runs, stimuli = (pd.factorize(windows[column])[0] for column in windows)
-    labels, crops = windows[["subject", "run"]], [own for _, own in tiled]
-    for name, rows in probed.describe(lambda view: view.rows(crops), "fc", "variance"):
+    labels, by_run = windows[["subject", "run"]], [own for _, own in tiled]
+    for name, rows in probed.describe(lambda view: view.rows(by_run), "fc", "variance"):
         controls = {"shuffled labels": _shuffled(subjects, runs)} if name == "mamba" else {}
         for model, own in {name: subjects, **controls}.items():
             places = ranks(rows, own, runs, stimuli)
