@@ -22,7 +22,8 @@ PROJECT = SCRATCH / "site"
 
 def _as_listed(paths: Iterable[Path], listing: Path) -> list[Path]:
     """In the order of the table rows that name them in `listing`; any others come last."""
-    names = re.findall(r"^\| (?:`|\[.*?\]\(\S*/)([\w-]+)(?:`|\.md\)) ", listing.read_text(), re.M)
+    cells = "".join(re.findall(r"^\|[^|]*", listing.read_text(), re.M))
+    names = re.findall(r"(?: `|\([\w/]*/)([\w-]+)(?:`|\.md\))", cells)
     return sorted(paths, key=lambda path: ([*names, path.stem].index(path.stem), path))
 
 
