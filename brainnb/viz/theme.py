@@ -24,7 +24,7 @@ PALETTE = (
     "#332288",
     "#999933",
     "#882255",
-    "#44AA99",
+    "#7F3B08",
 )
 INK, GREY = "#222222", "#888888"
 SEQUENTIAL, DIVERGING = "Viridis", "RdBu_r"
@@ -43,6 +43,12 @@ _LINES = {
     "parcel-ar": {"color": "#AA4499", "dash": "dot"},
     "persistence": {"color": GREY, "dash": "dot"},
     "group-mean": {"color": INK, "dash": "dot"},
+    "mamba-mean": {"color": PALETTE[1]},
+    "untrained": {"color": PALETTE[4]},
+    "fc": {"color": PALETTE[0]},
+    "mvpa": {"color": PALETTE[2]},
+    "variance": {"color": PALETTE[3]},
+    "shuffled labels": {"color": GREY, "dash": "dot"},
     "measured": {"color": INK},
     "no HRF": {"color": GREY},
 }
