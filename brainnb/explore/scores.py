@@ -166,7 +166,7 @@ def _table_explorer(run: StoredRun) -> widgets.VBox:
     def update() -> None:
         if name.value:
             table = pd.read_csv(run.folder / name.value, sep="\t", dtype=str, keep_default_na=False)
-            shown.value = TABLE_STYLE + str(show_table(table[:_MOST_ROWS]).data)
+            shown.value = TABLE_STYLE + str(show_table(table[:_MOST_ROWS], most=_MOST_ROWS).data)
             status.say(f"{min(len(table), _MOST_ROWS):,} of {len(table):,} rows")
 
     on_change([name], update, status)

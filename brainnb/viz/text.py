@@ -20,9 +20,14 @@ def show_notes(notes: Iterable[str], most: int = 12) -> HTML:
     return HTML(f"<ul>{''.join(items[:most])}</ul>{rest if len(items) > most else ''}")
 
 
-def show_table(table: pd.DataFrame, missing: str = "failed", number: str = "{:.3f}") -> HTML:
-    """A whole table, with `missing` in place of NaN."""
+def show_table(
+    table: pd.DataFrame, missing: str = "failed", number: str = "{:.3f}", most: int = 40
+) -> HTML:
+    """A whole table, with `missing` in place of NaN. One of over `most` rows is folded away."""
     cells = table.map(
         lambda x: missing if pd.isna(x) else number.format(x) if isinstance(x, float) else x
     )
-    return HTML(cells.to_html(border=0))
+    shown = cells.to_html(border=0)
+    if len(table) > most:
+        shown = f"<details><summary>A table of {len(table):,} rows</summary>{shown}</details>"
+    return HTML(shown)
