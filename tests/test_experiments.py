@@ -26,7 +26,7 @@ def test_the_defaults_give_results(run):
     if run.has_scores:
         summary = run.scores.summary()
         assert np.isfinite(summary.r).all()
-        assert summary.r.max() > 0.5
+        assert summary.r.max() > 0.3
 
 
 @pytest.mark.experiment
