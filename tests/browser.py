@@ -47,7 +47,7 @@ def watched_page(server=None, webgl=True):
 
 def wait_for_figures(page):
     """The number of figures on the page, once each has drawn something."""
-    figures = page.locator(".figure").all()
+    figures = page.locator("div.figure").all()
     for figure in figures:
         figure.locator(".trace, .hm image, .im image, canvas").first.wait_for(state="attached")
     return len(figures)
