@@ -20,6 +20,7 @@ format:
     from: markdown+lists_without_preceding_blankline+gfm_auto_identifiers-citations-implicit_figures
     theme: [default, theme.scss]  # the other themes load fonts from the network
     html-math-method: mathml  # needs no script from the network
+    code-overflow: wrap
     toc: true
     toc-depth: 2
     tbl-colwidths: false
