@@ -110,6 +110,9 @@ def _assemble(pages: Iterable[Page]) -> None:
         file = (SITE / page.address).with_suffix(".html")
         text = re.sub(r"<script src=\S+tabsets.js.*</script>", "", file.read_text())
         text = text.replace('quarto.js" type="module"', 'quarto.js" defer')
+        text = re.sub(
+            r'<a href="(\.\.?/)"', r'<a href="\1index.html"', text
+        )  # a folder has no page
         if any("Plotly.newPlot" in output for output in page.outputs):
             tag = f'<script src="{os.path.relpath(plotly, file.parent)}"></script>'
             text = text.replace("</head>", f"{tag}\n</head>", 1)
