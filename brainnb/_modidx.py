@@ -2539,7 +2539,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'brainnb.viz.film.inputs_figure': ('api/viz/film.html#inputs_figure', 'brainnb/viz/film.py'),
                                   'brainnb.viz.film.lags_figure': ('api/viz/film.html#lags_figure', 'brainnb/viz/film.py')},
             'brainnb.viz.foundation': { 'brainnb.viz.foundation._chance': ('api/viz/foundation.html#_chance', 'brainnb/viz/foundation.py'),
-                                        'brainnb.viz.foundation._styles': ('api/viz/foundation.html#_styles', 'brainnb/viz/foundation.py'),
                                         'brainnb.viz.foundation.confusion_figure': ( 'api/viz/foundation.html#confusion_figure',
                                                                                      'brainnb/viz/foundation.py'),
                                         'brainnb.viz.foundation.horizon_figure': ( 'api/viz/foundation.html#horizon_figure',

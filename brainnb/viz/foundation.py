@@ -15,23 +15,7 @@ from plotly.subplots import make_subplots
 
 from .theme import GREY, INK, PALETTE, as_text, line_styles, styled
 
-# %% ../../nbs/api/viz/foundation.ipynb #70daa661
-_VIEWS = {
-    "mamba-mean": {"color": PALETTE[6]},
-    "mamba-atlas": {"color": PALETTE[0]},
-    "untrained": {"color": PALETTE[3]},
-    "fc": {"color": PALETTE[5], "dash": "dot"},
-    "mvpa": {"color": PALETTE[5], "dash": "dot"},
-    "variance": {"color": PALETTE[1], "dash": "dot"},
-    "shuffled labels": {"color": GREY, "dash": "dot"},
-    "elapsed time": {"color": GREY},
-}
-
-
-def _styles(models: pd.Series) -> dict[str, dict[str, Any]]:
-    return line_styles(models) | _VIEWS
-
-
+# %% ../../nbs/api/viz/foundation.ipynb #ff922652
 def _chance(figure: go.Figure, level: float) -> go.Figure:
     figure.add_hline(level, line={"color": GREY, "dash": "dash", "width": 1})
     return figure.add_annotation(
@@ -59,7 +43,7 @@ def phases_figure(losses: pd.DataFrame) -> go.Figure:
 
 def horizon_figure(errors: pd.DataFrame) -> go.Figure:
     """Each `model`'s `mse` at each `horizon`, with its `sem` over subjects."""
-    figure, lines = go.Figure(), _styles(errors.model)
+    figure, lines = go.Figure(), line_styles(errors.model)
     for name, own in errors.groupby("model", sort=False):
         figure.add_scatter(
             x=own.horizon,
@@ -91,7 +75,7 @@ def response_figure(responses: pd.DataFrame) -> go.Figure:
 # %% ../../nbs/api/viz/foundation.ipynb #4af38316
 def subjects_figure(table: pd.DataFrame, title: str, by: str = "model") -> go.Figure:
     """Each `model`'s `accuracy` for each `subject`, grouped `by` a column, with the mean `chance`."""
-    figure, lines = go.Figure(), _styles(table.model)
+    figure, lines = go.Figure(), line_styles(table.model)
     for name, own in table.groupby("model", sort=False):
         figure.add_box(
             x=own[by].map(as_text),
@@ -112,7 +96,7 @@ def subjects_figure(table: pd.DataFrame, title: str, by: str = "model") -> go.Fi
 def identification_figure(top: pd.DataFrame) -> go.Figure:
     """Top-1 accuracy against the window's length, from `top_k`."""
     figure, first = go.Figure(), top[top.k == 1]
-    lines = _styles(first.model)
+    lines = line_styles(first.model)
     for name, own in first.groupby("model", sort=False):
         interval = {
             "array": own.high - own.accuracy,
@@ -162,7 +146,7 @@ def confusion_figure(decoded: pd.DataFrame) -> go.Figure:
 
 def traits_figure(scores: pd.DataFrame) -> go.Figure:
     """Each `model`'s `r` for each `trait`. A tick marks what 5% of permutations exceed."""
-    figure, lines = go.Figure(), _styles(scores.model)
+    figure, lines = go.Figure(), line_styles(scores.model)
     for number, (name, own) in enumerate(scores.groupby("model", sort=False)):
         shared: dict[str, Any] = {"x": own.trait.map(as_text), "offsetgroup": name}
         figure.add_bar(y=own.r, name=name, marker_color=lines[name]["color"], **shared)

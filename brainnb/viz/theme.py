@@ -49,6 +49,8 @@ _LINES = {
     "mvpa": {"color": PALETTE[2]},
     "variance": {"color": PALETTE[3]},
     "shuffled labels": {"color": GREY, "dash": "dot"},
+    "mamba-atlas": {"color": PALETTE[6]},
+    "elapsed time": {"color": GREY, "dash": "dot"},
     "measured": {"color": INK},
     "no HRF": {"color": GREY},
 }
