@@ -173,5 +173,5 @@ def test_songs_phenotypes_are_read_by_any_spelling(real_data):
     )
     np.testing.assert_allclose(found.iloc[:, 0], expected["Working memory (Pm)"])
     assert read_phenotypes(path).shape == (27, 6)
-    with pytest.raises(InputError, match="Did you mean 'working_memory_pm'"):
+    with pytest.raises(InputError, match=r"Did you mean 'working_memory_\(pm\)'"):
         read_phenotypes(path, ["working_memory_p"])

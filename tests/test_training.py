@@ -248,6 +248,7 @@ def test_a_killed_run_resumes_to_the_same_scores(command, tmp_path):
     assert not (tmp_path / "killed/.unfinished").exists()
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun_agree_with_one(command, tmp_path, monkeypatch):
     if sys.platform == "linux":
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
