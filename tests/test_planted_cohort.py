@@ -3,6 +3,9 @@
 import pandas as pd
 import pytest
 
+from brainnb import Corpus, DenseCohort, Pretraining
+from brainnb.foundation.sources import simulated_cohort
+from brainnb.probes.retrieval import learned_delay
 from website.outputs import experiment_run
 
 pytestmark = pytest.mark.experiment
@@ -23,6 +26,13 @@ def test_windows_of_a_new_film_are_matched_and_elapsed_time_is_at_chance():
     accuracy = table("multimodal", "retrieval", "model", "condition").accuracy
     assert accuracy["mamba"].min() > 0.8
     assert accuracy["elapsed time"].mean() == pytest.approx(0.1, abs=0.06)
+
+
+def test_the_fir_recovers_a_delay_planted_in_the_cohort():
+    cohort = DenseCohort(simulated_cohort().tokenizer, subjects=10, noise=4, films=3, delay=4)
+    corpus, pretraining = Corpus.of([cohort.study()]), Pretraining(updates=150)
+    model = pretraining.multimodal(pretraining.forecasting(corpus), corpus)
+    assert learned_delay(model) == pytest.approx(4, abs=1)
 
 
 def test_identity_is_recovered_and_shuffled_names_give_chance():
