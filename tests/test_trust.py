@@ -8,8 +8,9 @@ from helpers import planted_study
 from scipy import fft, signal, stats
 
 from brainnb import Benchmark, Recording, Stimulus, read_manifest, simulate_study
-from brainnb.analyses.comparisons import paired_differences, region_differences, units_of
+from brainnb.analyses.comparisons import paired_differences, region_differences
 from brainnb.analyses.trust import Trust
+from brainnb.data.splits import units_of
 from brainnb.evaluate.spectrum import Spectrum
 from brainnb.evaluate.statistics import bootstrap_interval, fdr, sign_flip
 

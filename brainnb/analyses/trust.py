@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 
 from .checks import DATA_CHECKS, SHIFTED
-from .comparisons import paired_differences, region_differences, units_of
+from .comparisons import paired_differences, region_differences
 from .jobs import Job
 from .result import BenchmarkResult
 from ..core.errors import InputError, some
+from ..data.splits import units_of
 from ..evaluate.spectrum import Spectrum
 from ..evaluate.statistics import FEWEST_UNITS, fdr
 

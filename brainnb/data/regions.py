@@ -41,6 +41,10 @@ class Regions:
         """Regions that have no names."""
         return cls(tuple(str(number) for number in range(1, count + 1)))
 
+    def contradicts(self, other: "Regions") -> bool:
+        """Whether the two are named differently. Plain numbers stand for any names."""
+        return len({self.labels, other.labels} - {self.numbered(len(self)).labels}) > 1
+
     def __len__(self) -> int:
         return len(self.labels)
 

@@ -44,11 +44,7 @@ def require_same_tokens(study: Study, regions: Regions, digest: str | None, owne
             f"The data were read with another tokenizer or atlas than {owner}. Give that one: a pretrain "
             "run's own folder works as tokenizer=."
         )
-    unnamed = Regions.numbered(len(regions)).labels
-    if (
-        len(study.regions) != len(regions)
-        or len({study.regions.labels, regions.labels} - {unnamed}) > 1
-    ):
+    if len(study.regions) != len(regions) or regions.contradicts(study.regions):
         raise InputError(
             f"The data have the tokens {study.regions}, but {owner} has {regions}. "
             "They must be the same, in order."

@@ -157,6 +157,56 @@ def _neighbour(
 
 
 @triton.jit
+def _dots(
+    x: tl.tensor,
+    qkv: tl.tensor,
+    neighbours: tl.tensor,
+    p: tl.tensor,
+    rows: tl.tensor,
+    e: tl.tensor,
+    mask: tl.tensor,
+    frames: tl.int32,
+    PART: tl.constexpr,
+    K: tl.constexpr,
+    SLOTS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> tl.tensor:
+    """The product of `x` with each neighbour's key (`PART` 1) or value (2)."""
+    slots, dots = tl.arange(0, SLOTS)[None], tl.zeros((x.shape[0], SLOTS), tl.float32)
+    for j in tl.static_range(K):
+        own = load(
+            qkv + (_neighbour(neighbours, p * K + j, rows, frames) * 3 + PART) * WIDTH + e, mask
+        )
+        dots = tl.where(slots == j, tl.sum(x * own, 1)[:, None], dots)
+    return dots
+
+
+@triton.jit
+def _mix(
+    shares: tl.tensor,
+    qkv: tl.tensor,
+    neighbours: tl.tensor,
+    p: tl.tensor,
+    rows: tl.tensor,
+    e: tl.tensor,
+    mask: tl.tensor,
+    frames: tl.int32,
+    PART: tl.constexpr,
+    K: tl.constexpr,
+    SLOTS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> tl.tensor:
+    """The neighbours' keys or values, summed with these `shares`."""
+    slots, mixed = tl.arange(0, SLOTS)[None], tl.zeros(mask.shape, tl.float32)
+    for j in tl.static_range(K):
+        own = load(
+            qkv + (_neighbour(neighbours, p * K + j, rows, frames) * 3 + PART) * WIDTH + e, mask
+        )
+        mixed += tl.sum(tl.where(slots == j, shares, 0.0), 1)[:, None] * own
+    return mixed
+
+
+@triton.jit
 def _attend_forward(
     qkv: tl.tensor,
     neighbours: tl.tensor,
@@ -173,22 +223,12 @@ def _attend_forward(
     p, rows, e, inside, mask = _tile(tokens, frames, WIDTH, TILE, BLOCK)
     own, slots = rows + p * frames, tl.arange(0, SLOTS)[None]
     query = load(qkv + own * 3 * WIDTH + e, mask) * WIDTH**-0.5
-    scores = tl.zeros((TILE, SLOTS), tl.float32)
-    for j in tl.static_range(K):
-        key = load(
-            qkv + (_neighbour(neighbours, p * K + j, rows, frames) * 3 + 1) * WIDTH + e, mask
-        )
-        scores = tl.where(slots == j, tl.sum(query * key, 1)[:, None], scores)
+    scores = _dots(query, qkv, neighbours, p, rows, e, mask, frames, 1, K, SLOTS, WIDTH)
     listed = tl.load(neighbours + p * K + slots, slots < K, other=-1)
     scores = tl.where(listed >= 0, scores, float("-inf"))
     shares = tl.exp(scores - tl.max(scores, 1)[:, None])
     shares /= tl.sum(shares, 1)[:, None]
-    mixed = tl.zeros((TILE, BLOCK), tl.float32)
-    for j in tl.static_range(K):
-        value = load(
-            qkv + (_neighbour(neighbours, p * K + j, rows, frames) * 3 + 2) * WIDTH + e, mask
-        )
-        mixed += tl.sum(tl.where(slots == j, shares, 0.0), 1)[:, None] * value
+    mixed = _mix(shares, qkv, neighbours, p, rows, e, mask, frames, 2, K, SLOTS, WIDTH)
     tl.store(y + own * WIDTH + e, mixed, mask)
     tl.store(weights + own * K + slots, shares, inside & (slots < K))
 
@@ -215,19 +255,9 @@ def _attend_queries(
         load(dy + own * WIDTH + e, mask),
         load(weights + own * K + slots, inside & (slots < K)),
     )
-    dshares = tl.zeros((TILE, SLOTS), tl.float32)
-    for j in tl.static_range(K):
-        value = load(
-            qkv + (_neighbour(neighbours, p * K + j, rows, frames) * 3 + 2) * WIDTH + e, mask
-        )
-        dshares = tl.where(slots == j, tl.sum(dout * value, 1)[:, None], dshares)
+    dshares = _dots(dout, qkv, neighbours, p, rows, e, mask, frames, 2, K, SLOTS, WIDTH)
     dscore = shares * (dshares - tl.sum(shares * dshares, 1)[:, None]) * WIDTH**-0.5
-    dquery = tl.zeros((TILE, BLOCK), tl.float32)
-    for j in tl.static_range(K):
-        key = load(
-            qkv + (_neighbour(neighbours, p * K + j, rows, frames) * 3 + 1) * WIDTH + e, mask
-        )
-        dquery += tl.sum(tl.where(slots == j, dscore, 0.0), 1)[:, None] * key
+    dquery = _mix(dscore, qkv, neighbours, p, rows, e, mask, frames, 1, K, SLOTS, WIDTH)
     tl.store(dqkv + own * 3 * WIDTH + e, dquery, mask)
     tl.store(dscores + own * K + slots, dscore, inside & (slots < K))
 

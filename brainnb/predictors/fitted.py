@@ -60,8 +60,7 @@ class FittedModel:
     def prepare(self, recordings: Sequence[Recording]) -> list[Recording]:
         """Unscaled recordings, scaled and lagged as the training data were."""
         named = recordings.regions if isinstance(recordings, Study) else self.regions
-        unnamed = Regions.numbered(len(self.regions)).labels
-        if len({named.labels, self.regions.labels} - {unnamed}) > 1:
+        if self.regions.contradicts(named):
             raise InputError(
                 f"{self.name} was fitted on {self.regions}, not on {named} in this order."
             )

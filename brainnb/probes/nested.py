@@ -14,6 +14,7 @@ from ..core.arrays import BoolArray, FloatArray, IntArray, is_constant
 from ..core.errors import InputError
 from ..core.resources import require_memory
 from ..data.recording import Recording
+from ..data.splits import units_of
 
 # %% ../../nbs/api/probes/nested.ipynb #ebf43197
 PENALTIES = 10.0 ** np.arange(-3, 3.1, 0.5)
@@ -55,10 +56,8 @@ _FEWEST_GROUPS = 5
 
 def family_numbers(subjects: Sequence[str], recordings: Sequence[Recording]) -> IntArray:
     """A number for each of the `subjects` that relatives share."""
-    family = {r.subject: f"family {r.family}" for r in recordings if r.family}
-    return np.unique(
-        [family.get(subject, f"subject {subject}") for subject in subjects], return_inverse=True
-    )[1]
+    units = units_of(recordings)
+    return np.unique([" ".join(units[subject]) for subject in subjects], return_inverse=True)[1]
 
 
 def outer_folds(
