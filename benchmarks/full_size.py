@@ -1,16 +1,13 @@
 """Whole benchmarks from the command line, on generated studies of the paper's sizes on disk."""
 
 import json
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 from scipy.signal import lfilter
+
+from benchmarks.harness import BRAINNB, watched
 
 REGIONS, MODALITIES = 1000, {"video": 2816, "audio": 2048, "text": 6144}
 
@@ -42,27 +39,12 @@ def write_study(folder, parts, frames, tr, regions=REGIONS, widths=MODALITIES):
     (folder / "settings.ini").write_text("[brainnb]\ncache = cache\n")
 
 
-def run_command(folder, *words):
-    """Seconds, the peak memory in GiB of the command and its kernel together, and its run.json."""
-    command = [sys.executable, "-m", "brainnb", "run", "benchmark", "data=study.tsv", *words]
-    started, peaks = time.perf_counter(), {}
-    process = psutil.Popen([*command, "--out", "out"], cwd=folder, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error, OSError, IndexError):  # a process may end while it is read
-            for own in [process, *process.children(recursive=True)]:
-                status = Path(f"/proc/{own.pid}/status").read_text()
-                peaks[own.pid] = int(status.split("VmHWM:")[1].split()[0]) / 2**20
-        time.sleep(0.1)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    record = json.loads((folder / "out/run.json").read_text())
-    return time.perf_counter() - started, sum(peaks.values()), record
-
-
 def measured(parts, frames, tr, *words):
+    """Seconds, peak memory, and the run's record."""
     with tempfile.TemporaryDirectory() as folder:
         write_study(Path(folder), parts, frames, tr)
-        return run_command(Path(folder), *words)
+        command = [BRAINNB, "run", "benchmark", "data=study.tsv", *words, "--out", "out"]
+        return *watched(command, folder), json.loads(Path(folder, "out/run.json").read_text())
 
 
 def row(job, seconds, peak, record, most_seconds=np.inf):

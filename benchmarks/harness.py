@@ -1,15 +1,21 @@
 """Timing, peak memory, and generated studies of a given shape."""
 
-import re
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from brainnb import Recording, Stimulus
+
+BRAINNB = Path(sys.executable).with_name("brainnb")
+HEADER = "| job | brainnb | peer | peer's time | ratio | target | notes |\n" + "|---" * 7 + "|"
 
 
 @dataclass
@@ -38,12 +44,27 @@ def timed(function, *arguments, repeats=1):
     return min(times), result
 
 
+def _peak(process="self"):
+    """In GiB. getrusage would carry over the peak of the process that started this one."""
+    return int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
+
+
 def _with_peak(function, arguments):
-    result = function(*arguments)
-    # getrusage would carry over the peak of the process that started this one.
-    return result, int(
-        re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
-    ) / 2**20
+    return function(*arguments), _peak()
+
+
+def watched(command, folder):
+    """A command's seconds, and the peak memory in GiB of it and its children together."""
+    started, peaks = time.perf_counter(), {}
+    process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error, OSError, IndexError):  # a process may end while it is read
+            for own in [process, *process.children(recursive=True)]:
+                peaks[own.pid] = _peak(own.pid)
+        time.sleep(0.1)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - started, sum(peaks.values())
 
 
 def isolated(function, *arguments):

@@ -16,14 +16,13 @@ from brainnb.space.meshes import read_mesh
 
 DATA = Path(os.environ.get("BRAINNB_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
 SCHAEFER = DATA / "schaefer/Schaefer2018_1000Parcels_7Networks_order_FSLMNI152_2mm.nii.gz"
+SURFACES = {
+    side: DATA / f"fslr32k/S1200.{side}.midthickness_MSMAll.32k_fs_LR.surf.gii" for side in "LR"
+}
 
 
 def fs_lr():
-    surfaces = {
-        side: f"S1200.{letter}.midthickness_MSMAll.32k_fs_LR.surf.gii"
-        for side, letter in ((LEFT, "L"), (RIGHT, "R"))
-    }
-    meshes = {side: read_mesh(DATA / "fslr32k" / name) for side, name in surfaces.items()}
+    meshes = {LEFT: read_mesh(SURFACES["L"]), RIGHT: read_mesh(SURFACES["R"])}
     return meshes, open_image(DATA / "fslr32k/ones.dscalar.nii").space
 
 

@@ -6,9 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import Comparison, timed
-
-BRAINNB = Path(sys.executable).with_name("brainnb")
+from benchmarks.harness import BRAINNB, Comparison, timed
 
 
 def seconds(*command, repeats=1):
