@@ -48,6 +48,11 @@ def test_text_series_read_the_same_however_they_are_saved(
         ("1.5,2.5\n,\n4.5,5.5\n", "line 2 has only separators"),
         ("987\t1,234\n1,001\t995\n", "decimals or thousands"),
         ("1,234.5\t2.5\n3.5\t4.5\n", "decimals or thousands"),
+        ("frame,a\n0,1.5\n1,2.5\n2,0.5\n5,1.5\n", "line 5: column 1 counts the rows.* 2 to 5"),
+        ("".join(f"{n % 20},0.5\n" for n in range(40)), "line 21: .* 19 to 0"),
+        ("t,a\n0.1,1.5\n0.2,2.5\n0.9,0.5\n1.0,1.5\n", "time stamps `time`"),
+        ('loudness\n1.5\n2.5\n""\n0.5\n3.5\n', "line 4 is blank"),
+        ("0\n1.5\n2.5\n", "header or a value"),
         ("a,b\nc,d\n", "no rows of numbers"),
         ("", "is empty"),
         ("version https://git-lfs.github.com/spec/v1\n", "not downloaded"),
@@ -57,6 +62,53 @@ def test_ambiguous_or_broken_text_is_refused(tmp_path, text, message):
     (tmp_path / "bold.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         read_series(tmp_path / "bold.csv")
+
+
+FRAME, IDS = pd.DataFrame(VALUES, columns=NAMES), ["1", "2", "4", "9"]
+
+
+def saved_twice(path):
+    FRAME.to_csv(path)
+    pd.read_csv(path).to_csv(path)
+
+
+def with_trailing_separators(path):
+    np.savetxt(path, VALUES, "%.6f," * 4, header=",".join(NAMES), comments="")
+
+
+@pytest.mark.parametrize(
+    ("save", "header"),
+    [
+        (saved_twice, NAMES),
+        (with_trailing_separators, NAMES),
+        (lambda path: FRAME.assign(frame=range(12)).to_csv(path, index=False), NAMES),
+        (lambda path: FRAME.to_csv(path, index_label=False), NAMES),  # as R does
+        (lambda path: FRAME.set_axis(np.float64(IDS), axis=1).to_csv(path, index=False), IDS),
+        (lambda path: FRAME.set_axis(IDS, axis=1).to_csv(path, index_label="frame"), IDS),
+        (lambda path: np.savetxt(path, np.vstack([np.float64(IDS), VALUES])), IDS),
+        (lambda path: np.savetxt(path, VALUES, header=" ".join(IDS)), IDS),
+        (lambda path: np.savetxt(path, VALUES, header="TR is 2"), []),
+    ],
+)
+def test_names_stay_on_their_columns_and_no_count_becomes_data(tmp_path, save, header):
+    save(tmp_path / "bold.txt")
+    series = read_series(tmp_path / "bold.txt")
+    np.testing.assert_array_equal(series.values, VALUES)
+    assert list(series.header) == header
+
+
+def test_a_frame_that_equals_the_header_is_kept(tmp_path):
+    faces = [[1, 0, 0], [0, 1, 2], [3, 0, 1], [0, 0, 0]]
+    pd.DataFrame(faces).to_csv(tmp_path / "faces.csv", index=False)
+    assert read_series(tmp_path / "faces.csv").values.tolist() == faces
+
+
+def test_names_that_a_program_respelt_are_still_joined_by_name():
+    table = Regions([f"7Networks_{name}" for name in ("LH_Vis_1", "LH_Cont_1", "RH_Vis_1")])
+    for header in (["LH Cont 1", "LH Vis 1", "RH Vis 1"], [f"X{n}" for n in sorted(table.labels)]):
+        columns = ColumnMap(table, [header], [3])
+        assert (columns.place(header, (50, 3)).tolist(), columns.notes) == ([1, 0, 2], [])
+    assert "same order" in ColumnMap(table, [list("abc")], [3]).notes[0]
 
 
 def test_a_row_of_units_is_not_the_header(tmp_path):

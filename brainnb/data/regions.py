@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Self
 
@@ -90,7 +91,14 @@ def _only_counts(names: Sequence[str]) -> bool:
         and all(n in (0, 1) for _, n in counted)
     )
 
-# %% ../../nbs/api/data/regions.ipynb #89329a94
+# %% ../../nbs/api/data/regions.ipynb #5aaa4aa9
+def _stems(names: Sequence[str]) -> list[str]:
+    plain = [re.sub(r"[\W_]+", "", name.casefold()) for name in names]
+    letters = takewhile(lambda own: len(set(own)) == 1, zip(*plain, strict=False))
+    start = len(list(letters))
+    return [name[start:] for name in plain]
+
+
 class ColumnMap:
     """Where the columns of each BOLD file go among a study's `regions`."""
 
@@ -113,9 +121,19 @@ class ColumnMap:
         }
         if len(self._column) < len(table):  # labels that differ only in case
             self._column = {label: column for column, label in enumerate(table.labels)}
-        if len(names) == len(table) and all(self._find(name) is None for name in names):
-            # The files spell the names in another way than the table: their order is all we have.
-            self._column = {name: column for column, name in enumerate(names)}
+        self.notes: list[str] = []
+        if names and len(names) == len(table) and all(self._find(name) is None for name in names):
+            self._column = dict(zip(names, self._respelt(names), strict=True))
+
+    def _respelt(self, names: Sequence[str]) -> list[int]:
+        columns = {stem: column for column, stem in enumerate(_stems(self.regions.labels))}
+        if sorted(stems := _stems(names)) == sorted(columns):
+            return [columns[stem] for stem in stems]
+        self.notes.append(
+            f"The files' columns ({some(names, 2)}) are not named as the regions are "
+            f"({some(self.regions.labels, 2)}), so they are taken to be in the same order."
+        )
+        return list(range(len(names)))
 
     def _find(self, name: str) -> int | None:
         return self._column.get(name, self._column.get(name.casefold()))
