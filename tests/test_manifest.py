@@ -82,6 +82,7 @@ def test_every_fault_is_listed_in_one_pass(tmp_path, rows, read):
     ("change", "message"),
     [
         ({"subject": "1"}, "leading zeros"),
+        ({"subject": "sub-001"}, "leading zeros"),
         ({"run": "film1"}, "01/film1 is also on"),
         ({"subject": ""}, "no value for subject"),
         ({"tr": "1 s"}, "without a unit"),
@@ -142,6 +143,15 @@ def test_rate_onset_and_start_time_put_a_flash_in_its_frame(tmp_path, rows, read
     (tmp_path / "03_film0.json").write_text(json.dumps({"StartTime": 0.5}))
     found = [{t: x for t, x in enumerate(r.features()[:, 0]) if x} for r in read()[:5]]
     assert found == [{14: 1}, {14: 0.5, 15: 0.5}, {14: 1}, {8: 1}, {10: 1}]
+
+
+def test_a_clock_is_no_region_and_scrubbed_frames_are_missed(tmp_path, rows, read):
+    np.save(tmp_path / rows[0]["bold"], np.column_stack([BOLD[:, :4], np.arange(100)]))
+    rows[1]["bold"] = "scrubbed.csv"
+    table = pd.DataFrame(STUDY[1].load()).assign(time=np.arange(100.0))
+    table.drop([40, 41]).to_csv(tmp_path / "scrubbed.csv", index=False)
+    with pytest.raises(InputError, match=r"(?s)rises in column 5.*time 39 to 42 at frame 41"):
+        read()
 
 
 def test_a_small_tail_is_trimmed_and_reported(tmp_path, read):

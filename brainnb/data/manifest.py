@@ -7,6 +7,7 @@ __all__ = ['Source', 'Entry', 'check_rate', 'read_entries']
 
 # %% ../../nbs/api/data/manifest.ipynb #62d88efa
 import difflib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -142,17 +143,22 @@ def _entry(row: Row, path: Path, findings: Findings) -> Entry:
         transcript=files.get("transcript"),
     )
 
-# %% ../../nbs/api/data/manifest.ipynb #258e0808
+# %% ../../nbs/api/data/manifest.ipynb #d4dda7be
+def _plain(name: str) -> str:
+    return re.sub(r"^sub-|(?<![\d.])0+(?=\d)", "", normalize("NFKC", name).casefold())
+
+
 def _identity_faults(entries: Sequence[Entry]) -> Iterator[str]:
     for kind in ("subject", "stimulus_name", "family"):
         first: dict[str, Entry] = {}
         for entry in entries:
             if name := getattr(entry, kind):
-                earlier = first.setdefault(normalize("NFKC", name).casefold().lstrip("0"), entry)
+                earlier = first.setdefault(_plain(name), entry)
                 if getattr(earlier, kind) != name:
                     yield (
                         f"{entry.place}: the {kind.removesuffix('_name')} differs from that on "
-                        f"{earlier.place} only in capitals, accents or leading zeros. Spell them alike."
+                        f"{earlier.place} only in capitals, accents, leading zeros or `sub-`. "
+                        "Spell them alike."
                     )
     runs: dict[tuple[str, str], Entry] = {}
     for entry in entries:
