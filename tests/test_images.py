@@ -238,6 +238,23 @@ def test_scaled_integers_an_empty_parcel_and_a_dead_voxel(volume, tmp_path):
     assert "no signal in region B" in study.notes[0]
 
 
+def test_a_table_of_labels_names_the_right_parcels_or_is_refused(tmp_path):
+    nibabel.Nifti1Image(np.int16([[[0, 1], [2, 2]]]), np.eye(4)).to_filename(
+        path := tmp_path / "a.nii"
+    )
+    for ids in ((), ("0", "1", "2")):  # nilearn's labels start with the background
+        atlas = read_atlas(path, regions=Regions(("Background", "V1", "A1"), ids=ids))
+        assert dict(zip(atlas.regions.labels, atlas.sizes, strict=True)) == {"V1": 1, "A1": 2}
+    with pytest.raises(InputError, match="up to 2, but the region table has 3 rows"):
+        read_atlas(path, regions=Regions(("none", "V1", "A1")))
+
+
+def test_a_bare_array_of_voxels_is_refused(volume, tmp_path):
+    np.save(tmp_path / "masked.npy", RNG.normal(size=(50, 4)))
+    with pytest.raises(InputError, match="different orders"):
+        volume(values=False, row={"bold": "masked.npy", "tr": 2})
+
+
 def test_the_clock_of_an_image(volume, tmp_path):
     assert volume(1490, "msec").tr == 1.49
     assert "common default" in volume(1).notes[0]

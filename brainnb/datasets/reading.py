@@ -28,8 +28,12 @@ from ..space.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from brainnb.stimulus.extraction import Features
 
-# %% ../../nbs/api/datasets/reading.ipynb #e6d31dab
+# %% ../../nbs/api/datasets/reading.ipynb #69b87c49
 _CACHE_VERSION = 1
+
+
+def _as_it_is(source: Source, series: Series) -> tuple[Series, LazyArray, None]:
+    return series, on_demand(source.path, source.key, series), None
 
 
 def _token_values(cached: Path) -> FloatArray:
@@ -87,20 +91,23 @@ class Reading:
 
     def series(self, source: Source) -> tuple[Series, LazyArray, FloatArray | None]:
         """A run's series, a way to get its values again, and for an image the tokens' coverage."""
-        tokenizer, dense = self.tokenizer, None
-        cached = self._cached(source) if tokenizer else Path()
-        if not (tokenizer and (is_image(source.path) or cached.exists())):
-            series = read_series(source.path, source.key)
-            if not tokenizer or (dense := series.values).shape[1] < len(tokenizer.space):
-                return series, on_demand(source.path, source.key, series), None
-        if not cached.exists():
-            tokens = (
-                tokenizer.encode_file(
-                    *with_other_hemisphere([source.path]), zscore=self.zscore_columns
+        tokenizer = self.tokenizer
+        if not tokenizer:
+            return _as_it_is(source, read_series(source.path, source.key))
+        if not (cached := self._cached(source)).exists():
+            if is_image(source.path):
+                tokens = tokenizer.encode_file(source.path, zscore=self.zscore_columns)
+            elif (series := read_series(source.path, source.key)).values.shape[1] < len(
+                tokenizer.space
+            ):
+                return _as_it_is(source, series)
+            elif tokenizer.space.meshes:
+                tokens = tokenizer.encode(series.values, self.zscore_columns)
+            else:
+                raise InputError(
+                    f"{source} has a column for each voxel, but programs list voxels in different "
+                    "orders. Give the NIfTI image."
                 )
-                if dense is None
-                else tokenizer.encode(dense, self.zscore_columns)
-            )
             stated = np.full(len(tokenizer), np.nan if tokens.tr is None else tokens.tr)
             with self.cache.writing(cached) as scratch:
                 np.save(scratch, np.vstack([stated, tokens.coverage, tokens.values]))

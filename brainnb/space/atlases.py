@@ -20,6 +20,9 @@ from .images import first_map, load, open_image, with_other_hemisphere
 from .tokenizer import Tokenizer
 
 # %% ../../nbs/api/space/atlases.ipynb #a6c19c39
+_BACKGROUND = {"background", "unknown", "???"}
+
+
 def _own_names(paths: list[Path], present: IntArray) -> dict[int, str]:
     names: dict[int, str] = {}
     for image in map(load, paths):
@@ -52,8 +55,17 @@ def _own_regions(names: dict[int, str], present: IntArray) -> Regions:
     return Regions(tuple(names.values()), known, tuple(map(str, names)))
 
 
-def _joined(table: Regions, names: dict[int, str], name: str) -> Regions:
+def _joined(table: Regions, names: dict[int, str], highest: int, name: str) -> Regions:
     """The table, with ids that are the atlas's own."""
+    if table.labels[0].lower() in _BACKGROUND and (
+        table.ids[0] == "0" if table.ids else len(table) > highest
+    ):
+        table = Regions(table.labels[1:], table.networks[1:], table.ids[1:])
+    if not table.ids and len(table) != highest:
+        raise InputError(
+            f"{name} has labels up to {highest}, but the region table has {len(table)} rows. Give "
+            "the table an `index` column with each row's label in the atlas."
+        )
     ids = table.ids or tuple(str(n) for n in range(1, len(table) + 1))
     pairs = [(names.get(int(key), ""), label) for key, label in zip(ids, table.labels, strict=True)]
     descriptive = any(not re.fullmatch(r"\D{0,7}\d*", own) for own, _ in pairs)
@@ -103,7 +115,12 @@ def read_atlas(*paths: str | os.PathLike[str], regions: Regions | None = None) -
         values, regions = _apart(values, space)
     else:
         names = _own_names(files, present)
-        regions = _joined(regions, names, image.name) if regions else _own_regions(names, present)
+        highest = int(max(names, default=present[-1]))
+        regions = (
+            _joined(regions, names, highest, image.name)
+            if regions
+            else _own_regions(names, present)
+        )
     ids = np.array(regions.ids, int)
     if len(unknown := np.setdiff1d(values[values > 0], ids)):
         raise InputError(f"{image.name} has labels that the region table lacks: {some(unknown)}.")
