@@ -269,14 +269,18 @@ def test_hcp_finds_each_version_of_its_films(hcp, atlases, tmp_path):
         open_study(hcp["data"], atlas=atlases["surface"], encoders="pixels")
 
 
-def test_algonauts_finds_its_films_and_transcripts(tmp_path, real_data):
+@pytest.mark.parametrize(
+    ("task", "segment", "film"),
+    [("friends", "s01e01a", "s1/friends_s01e01a"), ("movie10", "bourne01", "bourne/bourne01")],
+)
+def test_algonauts_finds_its_films_and_transcripts(tmp_path, real_data, task, segment, film):
     with h5py.File(
-        made(tmp_path / "fmri/sub-01/func/sub-01_task-friends_parcel-1000Par7Net_bold.h5"), "w"
+        made(tmp_path / f"fmri/sub-01/func/sub-01_task-{task}_parcel-1000Par7Net_bold.h5"), "w"
     ) as file:
-        file["ses-001_task-s01e01a"] = RNG.normal(size=(20, 1000))
-    film = made(tmp_path / "stimuli/movies/friends/s1/friends_s01e01a.mkv")
-    write_media(film, flashes(np.arange(60) / 2, [15]))
-    words = made(tmp_path / "stimuli/transcripts/friends/s1/friends_s01e01a.tsv")
+        file[f"ses-001_task-{segment}"] = RNG.normal(size=(20, 1000))
+    path = made(tmp_path / f"stimuli/movies/{task}/{film}.mkv")
+    write_media(path, flashes(np.arange(60) / 2, [15]))
+    words = made(tmp_path / f"stimuli/transcripts/{task}/{path.parent.name}/{task}_{segment}.tsv")
     shutil.copyfile(real_data / "algonauts2025-meta/transcript_example.tsv", words)
     stimulus = open_study(f"algonauts:{tmp_path}", encoders="basic")[0].stimulus
     assert stimulus.modality("pixels")[0][:, 0].argmax() == 10  # 15 s at a TR of 1.49 s

@@ -8,11 +8,12 @@ __all__ = ['bold_moments']
 # %% ../../nbs/api/datasets/bold_moments.ipynb #489a8e1a
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..core.arrays import FloatArray
+from ..core.arrays import FloatArray, LazyArray
 from ..core.errors import Findings, InputError
 from ..data.alignment import event_interpolation
 from ..data.recording import Recording
@@ -25,11 +26,12 @@ from .loading import load_entries
 from .reading import Reading
 from ..stimulus.media import RATE
 
-# %% ../../nbs/api/datasets/bold_moments.ipynb #5bf0904f
-def _timeline(
-    scan: Recording, videos: Sequence[tuple[float, float, Mapping[str, FloatArray]]]
-) -> Stimulus:
-    times, columns, present = scan.tr * np.arange(scan.n_frames), {}, []
+# %% ../../nbs/api/datasets/bold_moments.ipynb #158463e8
+_Videos = Sequence[tuple[float, float, Mapping[str, FloatArray]]]
+
+
+def _interpolated(name: str, times: FloatArray, videos: _Videos) -> Stimulus:
+    columns, present = {}, []
     for modality in sorted({name for _, _, own in videos for name in own}):
         shown = [
             (onset, duration, own[modality]) for onset, duration, own in videos if modality in own
@@ -38,8 +40,18 @@ def _timeline(
             raise InputError(f"The videos' '{modality}' features differ in width.")
         columns[modality], mask = event_interpolation(times, shown, RATE)
         present.append(mask)
-    stimulus = Stimulus.from_modalities(scan.name, columns)
+    stimulus = Stimulus.from_modalities(name, columns)
     return replace(stimulus, present=np.column_stack(present)) if present else stimulus
+
+
+def _features(times: FloatArray, videos: _Videos) -> FloatArray:
+    return _interpolated("", times, videos).features
+
+
+def _timeline(scan: Recording, videos: _Videos) -> Stimulus:
+    stimulus = _interpolated(scan.name, times := scan.tr * np.arange(scan.n_frames), videos)
+    lazy = LazyArray(stimulus.stored.shape, partial(_features, times, videos))
+    return replace(stimulus, features=lazy)
 
 
 def _part(scan: Recording, fold: int) -> str:

@@ -53,7 +53,7 @@ def _algonauts_entries(file: Path, films: Films, findings: Findings) -> Iterator
     for key in keys:
         if (segment := entities(key).get("task", key)) not in _INCOMPLETE:
             with findings.at():
-                shown = films.entry_fields(f"{about['task']}_{segment}")
+                shown = films.entry_fields(segment)
             shown["numbers"] = {"tr": 1.49} | shown.get("numbers", {})
             subject, run = f"sub-{about['sub']}", key.partition("task-")[2]
             yield Entry(
@@ -68,7 +68,7 @@ def _algonauts_entries(file: Path, films: Films, findings: Findings) -> Iterator
 
 
 def algonauts(root: Path, reading: Reading, features: Path | None = None) -> Study:
-    """The competitors' dataset. `features` has `friends_s01e01a.npy`, `movie10_bourne01.npy` and so on."""
+    """The competitors' dataset. `features` has `s01e01a.npy`, `bourne01.npy` and so on."""
     files, findings = sorted(root.glob("fmri/sub-*/func/*_parcel-1000Par7Net_*bold.h5")), Findings()
     require_runs(files, root, "fmri/sub-*/func/*_parcel-1000Par7Net_*bold.h5")
     films = Films(root, features, reading)
