@@ -1,6 +1,6 @@
 """Recordings, alignment, splits and scaling."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -10,8 +10,23 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import StandardScaler
 
 from brainnb import InputError, Recording, Scaling, Stimulus, Study, bin_average, make_splits
+from brainnb.data.fingerprint import digest
 
 NOISE = np.random.default_rng(0).normal(size=(40, 3))
+
+
+@dataclass
+class Huber:
+    width: float
+
+
+@dataclass
+class Tukey:
+    width: float
+
+
+def test_a_users_settings_of_two_classes_never_share_a_key():
+    assert digest(Huber(1.0)) != digest(Tukey(1.0))
 
 
 def test_a_lag_neither_wraps_nor_applies_twice():

@@ -41,9 +41,9 @@ def digest(value: Any) -> str:
     elif inspect.isclass(value) or inspect.isfunction(value):
         text = _definition(value)
     elif dataclasses.is_dataclass(value):
-        text = digest(
-            {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        )
+        text = digest({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
+        if not (kind := type(value)).__module__.startswith("brainnb."):  # its methods count too
+            text += _definition(kind)
     else:
         text = uuid.uuid4().hex
     return hashlib.sha256(text.encode()).hexdigest()[:32]
