@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError, some, unknown_name
-from ..core.settings import read_settings
+from ..core.settings import find_input, read_settings
 from ..data.regions import read_regions
 from ..data.study import Study
 from .loading import read_manifest
@@ -83,13 +83,13 @@ _SIMULATED = {
 
 
 def _loader(data: str) -> tuple[Callable[..., Study], Path]:
-    settings, (name, _, folder) = read_settings(), data.partition(":")
+    name, _, folder = data.partition(":")
     name = name.lower()
     if data.lower() in _SIMULATED:
         return _SIMULATED[name], Path()
     if name not in PRESETS:
         if (
-            not (path := settings.locate(Path(data))).exists()
+            not (path := find_input(data)).exists()
             and not path.is_symlink()
             and (folder or not path.suffix)
         ):
@@ -99,9 +99,7 @@ def _loader(data: str) -> tuple[Callable[..., Study], Path]:
         return read_manifest, path
     module, function = PRESETS[name].split(".")
     root = (
-        settings.locate(Path(folder or name))
-        if folder or module != "song"
-        else settings.cache / "song"
+        find_input(folder or name) if folder or module != "song" else read_settings().cache / "song"
     )
     if module != "song" and not root.is_dir():
         raise InputError(f"{root} is not a folder. Write data={name}:FOLDER.")
@@ -135,18 +133,14 @@ def open_study(
 ) -> Study:
     """The study that `data` names. The other parameters are the benchmark's; see `brainnb list`."""
     load, root = _loader(os.fspath(data))
-
-    def locate(path: str) -> Path:
-        return read_settings().locate(Path(path))
-
     paths = {"features": features, "families": families, "timing": timing}
-    options: dict[str, Any] = {name: locate(path) for name, path in paths.items() if path}
+    options: dict[str, Any] = {name: find_input(path) for name, path in paths.items() if path}
     options |= {name: text for name, text in {"task": task, "space": space}.items() if text}
     if unused := options.keys() - inspect.signature(load).parameters.keys():
         raise InputError(f"data={data} has no use for {some(sorted(unused))}. Leave it out.")
     if tokenizer and (atlas or regions):
         raise InputError("A tokenizer has its own regions. Leave out atlas and regions.")
-    table = read_regions(locate(regions)) if regions else None
+    table = read_regions(find_input(regions)) if regions else None
     if (
         atlas
         and not table
@@ -154,9 +148,9 @@ def open_study(
         and (beside := root.with_name("parcels.tsv")).exists()
     ):
         table = read_regions(beside)
-    tokens = load_tokenizer(locate(tokenizer)) if tokenizer else None
+    tokens = load_tokenizer(find_input(tokenizer)) if tokenizer else None
     if atlas:
-        tokens = read_atlas(*map(locate, str(atlas).split(",")), regions=table)
+        tokens = read_atlas(*map(find_input, str(atlas).split(",")), regions=table)
     patterns, names = (x.split(",") if isinstance(x, str) else x for x in (confounds, encoders))
     names = [name for name in names if name != "auto"]
     reading = Reading(

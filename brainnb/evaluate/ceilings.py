@@ -13,6 +13,7 @@ import numpy as np
 from ..core.arrays import FloatArray
 from ..core.resources import progress
 from ..data.recording import Recording
+from ..data.study import viewers_by_name
 
 # %% ../../nbs/api/evaluate/ceilings.ipynb #5ecd3e50
 def _standardised(recording: Recording, start: int, length: int) -> FloatArray:
@@ -34,19 +35,14 @@ def _squared(values: FloatArray) -> FloatArray:
 
 def noise_ceilings(recordings: Sequence[Recording]) -> dict[str, FloatArray]:
     """Each region's ceiling on r, from `isc` and from `repeats`, as far as there are such pairs."""
-    viewers: dict[str, dict[str, list[Recording]]] = {}
-    for r in recordings:
-        if r.stimulus:
-            viewers.setdefault(r.stimulus.name, {}).setdefault(r.subject, []).append(r)
     shares: dict[str, list[FloatArray]] = {"isc": [], "repeats": []}
-    for subjects in progress(viewers.values(), "Measuring noise ceilings"):
-        runs = [r for own in subjects.values() for r in own]
+    for runs in progress(viewers_by_name(recordings).values(), "Measuring noise ceilings"):
         start = min(r.targets(context=0)[0] - r.onset for r in runs)
         length = max(r.n_frames - r.onset for r in runs) - start
         everyone = np.zeros((2, length, runs[0].n_regions))
         of_subjects, of_runs = np.zeros((2, 2, runs[0].n_regions))
-        for own in subjects.values():
-            placed = [_standardised(r, start, length) for r in own]
+        for name in dict.fromkeys(r.subject for r in runs):
+            placed = [_standardised(r, start, length) for r in runs if r.subject == name]
             of_runs += sum(map(_squared, placed))
             of_subjects += _squared(subject := np.sum(placed, axis=0))
             everyone += subject

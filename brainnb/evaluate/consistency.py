@@ -15,6 +15,7 @@ import numpy as np
 from ..core.arrays import BoolArray, FloatArray, IntArray, is_constant
 from ..core.resources import progress
 from ..data.recording import Recording
+from ..data.study import viewers_by_name
 
 # %% ../../nbs/api/evaluate/consistency.ipynb #66d8eb7a
 _MAX_R = 1 - 1e-7  # arctanh(±1) is infinite
@@ -131,11 +132,7 @@ def aligned_responses(
     recordings: Sequence[Recording],
 ) -> Iterator[tuple[str, list[str], FloatArray]]:
     """Each stimulus that several subjects saw, those subjects, and their scored frames."""
-    viewers: dict[str, list[Recording]] = {}
-    for recording in recordings:
-        if recording.stimulus:
-            viewers.setdefault(recording.stimulus.name, []).append(recording)
-    for name, group in progress(viewers.items(), "Comparing subjects"):
+    for name, group in progress(viewers_by_name(recordings).items(), "Comparing subjects"):
         if len({recording.subject for recording in group}) > 1:
             yield name, *_by_subject([*map(_scored, group)])
 
