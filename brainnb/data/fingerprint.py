@@ -84,5 +84,5 @@ def recording_digests(recordings: Iterable[Recording]) -> list[str]:
 
 
 def fingerprint(settings: object, recordings: Iterable[Recording]) -> str:
-    """The key of a training checkpoint: the `repr` of `settings`, the data, and brainnb's version."""
-    return digest([brainnb.__version__, repr(settings), recording_digests(recordings)])
+    """The key of a training checkpoint: the `repr` of `settings`, the data, and brainnb's code."""
+    return digest([code_digest(brainnb), repr(settings), recording_digests(recordings)])
