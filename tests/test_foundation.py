@@ -82,6 +82,15 @@ def test_forecasts_of_ar1_noise_approach_their_closed_form():
     assert set(errors.condition) == {"new subject", "new stimulus", "new subject and stimulus"}
 
 
+def test_every_baseline_is_scored_on_every_dataset_whatever_its_runs_length():
+    corpus = Corpus.of([planted_study(subjects=5, frames=n) for n in (24, 60, 90)])
+    baselines = [LinearBaselines.fit(split) for split in corpus.splits]
+    errors = forecast_errors(QUICK.forecasting(corpus), corpus, baselines)
+    assert errors.groupby("model").dataset.nunique().to_dict() == dict.fromkeys(
+        ["mamba", "parcel-ar", "parcel-ar-c8-30", "persistence", "rr-history"], 3
+    )
+
+
 def test_held_out_runs_do_not_touch_either_phase():
     def train(study):
         anatomy = {
@@ -208,6 +217,13 @@ def test_one_split_holds_for_all_datasets(first, second, shift):
     assert sum(len(corpus.part(name)) for name in ("train", "validation", "test")) == first + second
 
 
+def test_one_split_holds_where_only_one_dataset_writes_sub():
+    prefixed = Study(r.updated(subject=f"sub-{r.subject}") for r in STUDY[:7])
+    corpus = Corpus.of([STUDY, prefixed])
+    people = [{r.subject[-2:] for r in corpus.part(n)} for n in ("train", "validation", "test")]
+    assert sum(map(len, people)) == 10
+
+
 def test_a_checkpoint_imposes_its_split_or_is_refused():
     seen = Exposure(["01", "02", "03"], ["04"], ["film0"])
     related = Study(r.updated(family="F" if r.subject in ("01", "05") else None) for r in STUDY)
@@ -241,6 +257,13 @@ def test_a_saved_model_scores_the_same_and_names_no_family(saved):
     assert retrieve(again, corpus).equals(retrieve(model, corpus))
     assert again.exposure == model.exposure
     assert "secret" not in (folder / "foundation.json").read_text()
+
+
+def test_a_phase_without_the_checkpoints_anatomy_says_so(saved):
+    model, corpus, _ = saved
+    assert not any("FiLM was off" in note for note in model.notes())
+    further = QUICK.multimodal(model, replace(corpus, anatomy={}))
+    assert any("FiLM was off in the multimodal phase" in note for note in further.notes())
 
 
 def test_a_damaged_or_newer_model_is_refused(saved, tmp_path):
@@ -308,6 +331,14 @@ def test_an_interrupted_phase_resumes_to_the_same_weights(tmp_path, monkeypatch)
     np.testing.assert_equal(
         weights(resumed), weights(replace(options, checkpoints=None).forecasting(corpus))
     )
+
+
+def test_a_dataset_that_moves_from_training_to_validation_does_not_resume(tmp_path):
+    options = replace(QUICK, checkpoints=tmp_path)
+    a, b, c = ([scale_runs(STUDY[:1])[0].updated(subject=name)] for name in "ABC")
+    for train, validation in (([a, b], [c]), ([a], [b, c])):
+        options.fit(SIZES["tiny"], train, validation, STUDY.regions)
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_a_size_that_cannot_fit_is_refused(monkeypatch):

@@ -10,13 +10,13 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
-from brainnb import Corpus, InputError, Pretraining, Recording, Study, read_phenotypes
+from brainnb import Corpus, InputError, Pretraining, Recording, Stimulus, Study, read_phenotypes
 from brainnb.data.events import Event
 from brainnb.probes.decoding import labelled_crops
 from brainnb.probes.fingerprints import identify, ranks, top_k
 from brainnb.probes.nested import PENALTIES, outer_folds, ridge_probe
-from brainnb.probes.traits import family_permutations, predict_traits
-from brainnb.probes.views import connectivity, freeze
+from brainnb.probes.traits import _subject_rows, family_permutations, predict_traits
+from brainnb.probes.views import View, connectivity, freeze
 
 QUICK = Pretraining(updates=2)
 
@@ -76,7 +76,7 @@ def test_what_a_run_or_a_stimulus_shares_does_not_identify_anyone():
 
 
 def test_top_k_has_the_exact_interval():
-    found = pd.DataFrame({"model": "fc", "seconds": 15, "subject": list("ABCD") * 3, "rank": 1})
+    found = pd.DataFrame({"model": "fc", "seconds": 15, "candidates": 4, "rank": [1] * 12})
     assert top_k(found).low.tolist() == pytest.approx([0.025 ** (1 / 12)] * 2)
     assert top_k(found).chance.tolist() == [0.25, 0.75]
 
@@ -103,6 +103,48 @@ def test_a_probe_never_tests_on_a_pretraining_subject_or_a_relative(checkpoint):
         freeze(Study(r for r in study if r.subject not in probed.tested), QUICK, checkpoint)
 
 
+@pytest.mark.parametrize("spell", ["sub-{}".format, "Sub-0{}".format, lambda n: n.lstrip("0")])
+def test_a_subject_is_known_however_the_id_is_spelt(checkpoint, spell):
+    study = planted_study(subjects=10)
+    respelt = Study(r.updated(subject=spell(r.subject)) for r in study)
+    unseen = freeze(study, QUICK, checkpoint).tested
+    assert freeze(respelt, QUICK, checkpoint).tested == set(map(spell, unseen))
+
+
+def fingerprinted(checkpoint, runs):
+    """Top-1 of noise whose covariance follows a seed. `runs` has a subject, run, film and seed."""
+    rng, recordings = np.random.default_rng(0), []
+    for subject, run, film, seed in runs:
+        bold = rng.normal(size=(120, 5)) @ np.random.default_rng(seed).normal(size=(5, 5))
+        names = {"subject": f"new{subject}", "run": run, "stimulus": Stimulus(film)}
+        recordings.append(Recording(bold, tr=1, **names))
+    found, notes = identify(freeze(Study(recordings), QUICK, checkpoint), windows=[60])
+    return top_k(found, [1]).set_index("model"), notes
+
+
+def test_clips_of_one_scan_do_not_identify_each_other(checkpoint):
+    runs = [
+        (subject, f"MOVIE{scan}_clip-{clip}", f"{scan}{clip}", [subject, scan])
+        for subject, scan, clip in np.ndindex(10, 2, 2)
+    ]
+    assert fingerprinted(checkpoint, runs)[0].accuracy["fc"] < 0.25
+
+
+def test_names_are_shuffled_even_if_no_two_runs_are_called_alike(checkpoint):
+    runs = [(subject, f"{subject}_{n}", f"{n}", subject) for subject, n in np.ndindex(12, 3)]
+    accuracy = fingerprinted(checkpoint, runs)[0].accuracy
+    assert accuracy["mamba"] > 0.5
+    assert accuracy["shuffled labels"] < 0.25
+
+
+def test_chance_counts_a_subject_who_is_only_in_the_gallery(checkpoint):
+    films = {0: "AB", 1: "AB", 2: "AA"}
+    runs = [(s, f"{film}{n}", film, s) for s in films for n, film in enumerate(films[s])]
+    top, notes = fingerprinted(checkpoint, runs)
+    assert top.chance["fc"] == pytest.approx(1 / 3)
+    assert any("A0, A1 are not used as probes" in note for note in notes)
+
+
 def test_the_matched_model_is_pretrained_on_the_same_runs_in_other_tokens(checkpoint):
     study = planted_study(subjects=10)
     probed = freeze(study, QUICK, checkpoint, other=planted_study(subjects=10, regions=3))
@@ -121,6 +163,39 @@ def test_the_matched_model_is_pretrained_on_the_same_runs_in_other_tokens(checkp
     assert any("Windows of 300 s do not fit" in note for note in notes)
     with pytest.raises(InputError, match="same runs and frames"):
         freeze(study, QUICK, checkpoint, other=planted_study(subjects=9))
+
+
+def test_a_checkpoint_is_not_compared_with_a_model_of_other_runs(checkpoint):
+    rest = Study(
+        r.updated(run=f"rest-{r.run}", stimulus=None) for r in planted_study(subjects=10, seed=1)
+    )
+    with pytest.raises(InputError, match="own pretraining runs"):
+        freeze(rest, QUICK, checkpoint, other=rest)
+
+
+def test_the_matched_model_may_be_validated_on_runs_of_its_training_subjects():
+    def part(r):
+        return "test" if r.subject == "01" else "train" if r.run == "film0" else "validation"
+
+    study = Study(r.updated(split=part(r)) for r in planted_study(subjects=3))
+    probed = freeze(study, QUICK, other=study)
+    assert probed.rival.losses().equals(probed.model.losses())
+
+
+def test_traits_that_are_whole_numbers_score_as_they_do_with_a_decimal_point(checkpoint):
+    study = planted_study(subjects=30, frames=40, films=1)
+    ratings = pd.Series(np.random.default_rng(0).integers(1, 6, 30), [r.subject for r in study])
+    traits = pd.DataFrame({"whole": ratings, "decimal": ratings.astype(float)})
+    scores = predict_traits(study, traits, QUICK, checkpoint, permutations=19)[0].set_index("trait")
+    np.testing.assert_array_equal(scores.loc["whole"], scores.loc["decimal"])
+
+
+def test_a_run_that_censoring_cuts_in_two_counts_once_in_a_subjects_description():
+    rng = np.random.default_rng(0)
+    same, opposite = (rng.normal(size=(201, 1)) * [1, sign] for sign in (1, -1))
+    same[100] = np.nan
+    study = Study(Recording(x, tr=1, subject="01", run=n) for n, x in enumerate([same, opposite]))
+    assert abs(_subject_rows(["01"], 64, View("fc", study, connectivity)).item()) < 1e-5
 
 
 def test_too_few_subjects_for_phenotypes_are_refused_with_the_way_out(checkpoint):

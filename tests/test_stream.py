@@ -33,8 +33,6 @@ def test_a_stream_gives_the_batch_forecasts(zscore_runs, tmp_path):
     run = replace(STUDY[0], bold=bold, censored=[], onset=4)
     for folder in tmp_path.iterdir():
         model = load_model(folder)
-        if not zscore_runs:  # only a whole run shows that a region is dead
-            run = replace(run, bold=np.where(np.arange(5) == 1, bold[:, :1], bold), dead=[])
         batch, stream = model.predict(run, [1, 4]), Stream(model, run.stimulus, onset=4, steps=4)
         frames = np.where(run.censored[:, None], np.nan, run.load())
         pushed = [None, *map(stream.push, frames)]

@@ -26,10 +26,10 @@ from .model import require_same_tokens
 def _own_split(study: Study, by: str, folds: int | str, fold: int, seen: Exposure | None) -> Split:
     familiar = seen.familiar(study) if seen else set()
     unstated = by == "auto" and folds == 1 and not (study[0].split or study.folds)
-    if seen and (by == "checkpoint" or (unstated and any(r.subject in familiar for r in study))):
+    if seen and (by == "checkpoint" or (unstated and familiar)):
         validated = with_relatives(seen.validation, study)
         if all(r.subject in familiar for r in study):
-            seen.require_unseen(familiar & {r.subject for r in study}, study)
+            seen.require_unseen(familiar, study)
         return Split(
             [r for r in study if r.subject in familiar - validated],
             [r for r in study if r.subject in validated],
@@ -67,15 +67,10 @@ def _held_out_stimuli(
         count = max(1, len(shown) // 5) if len(shown) > 1 else 0
         return set(np.random.default_rng(0).permutation(shown)[:count].tolist())
     for pattern in patterns:
-        if not (
-            found := [
-                r
-                for r in everything
-                if any(fnmatch(n.lower(), pattern.lower()) for n in stimulus_names(r))
-            ]
-        ):
+        matched = {name for name in names(everything) if fnmatch(name.lower(), pattern.lower())}
+        if not matched:
             raise unknown_name("stimulus", pattern, sorted(names(everything)))
-        held |= names(found)
+        held |= names([r for r in everything if stimulus_names(r) & matched])
     if seen and (known := held.intersection(seen.stimuli)):
         raise InputError(
             f"The checkpoint was pretrained on {some(sorted(known))}. Pretrain with the same held_out."

@@ -19,11 +19,16 @@ def stimulus_names(recording: Recording) -> set[str]:
     return {name for name in (recording.stimulus_name, recording.group) if name}
 
 
+def _person(subject: str) -> str:
+    return subject.casefold().removeprefix("sub-").lstrip("0")
+
+
 def with_relatives(subjects: Iterable[str], recordings: Sequence[Recording]) -> set[str]:
-    """The `subjects`, and everyone in the recordings who shares a family with one of them."""
-    given = set(subjects)
-    families = {r.family for r in recordings if r.family and r.subject in given}
-    return given | {r.subject for r in recordings if r.family in families}
+    """The recordings' subjects who are among `subjects`, or share a family with one who is."""
+    people = set(map(_person, subjects))
+    families = {r.family for r in recordings if r.family and _person(r.subject) in people}
+    people |= {_person(r.subject) for r in recordings if r.family in families}
+    return {r.subject for r in recordings if _person(r.subject) in people}
 
 
 @dataclass(frozen=True)
@@ -42,11 +47,23 @@ class Exposure:
         return type(self)(sorted(trained), sorted(validated), sorted(stimuli))
 
     def familiar(self, recordings: Sequence[Recording]) -> set[str]:
-        """The subjects that were seen, and their relatives among the recordings."""
+        """The recordings' subjects who were seen, and their relatives."""
         return with_relatives([*self.train, *self.validation], recordings)
 
     def saw_stimulus(self, recording: Recording) -> bool:
         return not stimulus_names(recording).isdisjoint(self.stimuli)
+
+    def novelty(self, recordings: Sequence[Recording]) -> dict[str, str]:
+        """What is new in each recording, by name; one in which nothing is new is left out."""
+        familiar, found = self.familiar(recordings), {}
+        for r in recordings:
+            new = {
+                "subject": r.subject not in familiar,
+                "stimulus": r.stimulus and not self.saw_stimulus(r),
+            }
+            if kinds := [kind for kind, is_new in new.items() if is_new]:
+                found[r.name] = f"new {' and '.join(kinds)}"
+        return found
 
     def require_unseen(self, subjects: Iterable[str], recordings: Sequence[Recording]) -> None:
         """Refuse to test on subjects of the recordings that the model knows."""

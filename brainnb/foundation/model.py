@@ -34,7 +34,7 @@ from ..kernels.operations import find_backend
 from ..nn.training import autocast, reproducible
 
 # %% ../../nbs/api/foundation/model.ipynb #b386523a
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in version 1, a phase has no `runs` or `anatomy`
 
 
 def require_same_tokens(study: Study, regions: Regions, digest: str | None, owner: str) -> None:
@@ -123,19 +123,25 @@ class FoundationModel:
         return pd.DataFrame(rows).drop(columns="epoch")
 
     def notes(self) -> list[str]:
-        """The model's size, and any phase that ended early."""
+        """The model's size, and whatever was unusual in its training."""
         count = sum(parameter.numel() for parameter in self.networks.parameters())
         film = f"FiLM from {some(self.anatomy)}" if self.anatomy else "no FiLM"
-        plain = "The features are taken as convolved with an HRF already, so the canonical one is left out."
-        return [plain] * bool(self.alignment and not self.alignment.hrf) + [
+        notes = [
             f"The model is {self.size.name}: {count:,} parameters, contexts of {self.size.context} "
-            f"frames, {film}.",
-            *(
-                f"The {p['name']} phase became non-finite; round {p['best_round']} was kept."
-                for p in self.phases
-                if p["ending"] == "non-finite"
-            ),
+            f"frames, {film}."
         ]
+        if self.alignment and not self.alignment.hrf:
+            notes.append(
+                "The features are taken as convolved with an HRF already, so the canonical one is "
+                "left out."
+            )
+        for phase in self.phases:
+            name, kept = phase["name"], phase["best_round"]
+            if phase["ending"] == "non-finite":
+                notes.append(f"The {name} phase became non-finite; round {kept} was kept.")
+            if self.anatomy and not phase.get("anatomy", True):
+                notes.append(f"FiLM was off in the {name} phase, which was given no anatomy.")
+        return notes
 
     def check(self, study: Study) -> None:
         """Refuse a study that has other tokens."""
@@ -162,20 +168,14 @@ class FoundationModel:
         self, crops: FloatArray, head: Callable[[Tensor], Tensor], anatomy: FloatArray | None = None
     ) -> FloatArray:
         """`head` of the embeddings of `(crops, frames, tokens)`, each read from a fresh state."""
-        own = (
-            None
-            if anatomy is None
-            else torch.tensor(anatomy[None], dtype=torch.float32, device=self.device)
-        )
+        own = None
+        if anatomy is not None:
+            own = torch.tensor(anatomy[None], dtype=torch.float32, device=self.device)
         at_once = max(1, _VALUES_AT_ONCE[self.device.type] // (crops[0].size * self.size.width))
         with autocast(self.device):
             batches = torch.tensor(crops, dtype=torch.float32).split(at_once)
-            return np.concatenate(
-                [
-                    head(self.backbone(b.to(self.device), own)[0]).float().cpu().numpy()
-                    for b in batches
-                ]
-            )
+            embeddings = (self.backbone(batch.to(self.device), own)[0] for batch in batches)
+            return np.concatenate([head(part).float().cpu().numpy() for part in embeddings])
 
     def embed(self, crops: FloatArray) -> FloatArray:
         """A row for each crop of scaled BOLD: its pooled embeddings, with FiLM off."""

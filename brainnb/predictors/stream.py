@@ -10,7 +10,7 @@ from collections import deque
 
 import numpy as np
 
-from ..core.arrays import FloatArray, LazyArray
+from ..core.arrays import BoolArray, FloatArray, LazyArray
 from ..core.errors import InputError
 from ..data.recording import Recording
 from ..data.running import RunningScale
@@ -42,6 +42,8 @@ class Stream:
         self._model, self._steps, self._running = model, steps, RunningScale()
         self._history: deque[FloatArray] = deque(maxlen=model.context)
         self.frames, self.measured = 0, np.full(shape[1], np.nan, np.float32)
+        self._origin: FloatArray | None = None
+        self._changed = np.zeros(shape[1], bool)
         # A predictor works through the stimulus when first asked, which is better done now.
         self._first, self._whole = max(onset, model.context), np.empty((0, shape[1]), np.float32)
         self._forecast(np.zeros((model.context, shape[1]), np.float32), self._first)
@@ -84,9 +86,19 @@ class Stream:
             self.measured = frame.astype(np.float32)
             return None
         if scaling.zscore_runs:
-            self.measured = self._running(frame[None])[0].astype(np.float32)
+            scaled = self._running(frame[None])[0]
         else:
-            self.measured = ((frame - scaling.bold_mean) / scaling.bold_sd).astype(np.float32)
-        self._history.append(self.measured)
+            scaled = (frame - scaling.bold_mean) / scaling.bold_sd
+        self._history.append(scaled.astype(np.float32))
+        live = self._live(frame)
+        self.measured = self._history[-1] * live
         full = len(self._history) == self._model.context
-        return self._forecast(np.stack(self._history), self.frames) if full else None
+        return self._forecast(np.stack(self._history) * live, self.frames) if full else None
+
+    def _live(self, frame: FloatArray) -> BoolArray:
+        """The regions that have changed so far. One frame cannot tell, so at first it is all."""
+        if self._origin is None:
+            self._origin = frame.copy()
+            return np.ones(len(frame), bool)
+        self._changed |= frame != self._origin
+        return self._changed

@@ -64,10 +64,8 @@ def _blocks(study: Study, labels: Sequence[str]) -> Iterator[Block]:
             continue
         for event in r.events:
             first = math.ceil(round((event.onset + _DELAY) / r.tr, 6))
-            start, stop = (
-                max(first, span.start),
-                min(first + int(round(event.duration / r.tr, 6)), span.stop),
-            )
+            start = max(first, span.start)
+            stop = min(first + int(round(event.duration / r.tr, 6)), span.stop)
             if start < stop and (kind := event.kind if by_kind else label):
                 yield Block(r, kind, start, stop)
 
@@ -111,14 +109,9 @@ def labelled_crops(
     ]
     crops, kept = pd.DataFrame(rows, columns=["subject", "name", "label", "start", "frames"]), []
     for _, own in crops.groupby("subject"):
-        classes = own.groupby("label").groups.values()
-        count = min(crops_per_class, *map(len, classes))
-        kept += [
-            row
-            for members in classes
-            for row in spread(members, count)
-            if len(classes) == len(lengths)
-        ]
+        if len(classes := own.groupby("label").groups.values()) == len(lengths):
+            count = min(crops_per_class, *map(len, classes))
+            kept += [row for members in classes for row in spread(members, count)]
     if not kept:
         raise InputError(
             f"No subject has all of the classes {some(lengths.index)}. Choose fewer with labels."
@@ -141,14 +134,13 @@ _SHUFFLES = 20
 
 def decode(probed: Probed, crops: pd.DataFrame) -> pd.DataFrame:
     """The held-out `crops`, with the class that each view `predicted`."""
+    runs = crops.groupby("name", sort=False)
+    crops = pd.concat([run for _, run in runs], ignore_index=True)  # as the views will have them
     (truth, classes), subjects = pd.factorize(crops.label), crops.subject.tolist()
     groups, rng = family_numbers(subjects, probed.study), np.random.default_rng(0)
-    folds, own = (
-        outer_folds(subjects, groups, probed.tested),
-        pd.Series(truth).groupby(crops.subject),
-    )
+    folds = outer_folds(subjects, groups, probed.tested)
+    own = pd.Series(truth).groupby(crops.subject)
     shuffled = np.column_stack([own.transform(rng.permutation) for _ in range(_SHUFFLES)])
-    runs = crops.groupby("name", sort=False)
     by_run = [Crops(str(name), run.start.tolist(), run.frames.iloc[0]) for name, run in runs]
 
     def classify(model: str, rows: FloatArray, taught: IntArray) -> Iterator[pd.DataFrame]:

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['ranks', 'identify', 'top_k', 'by_subject']
 
-# %% ../../nbs/api/probes/fingerprints.ipynb #a203f3a3
+# %% ../../nbs/api/probes/fingerprints.ipynb #0014dfd3
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 
@@ -36,16 +37,22 @@ def ranks(rows: FloatArray, subjects: IntArray, runs: IntArray, stimuli: IntArra
         windows, queries = standardise(rows[known], rows[probes])
         gallery = members @ windows / members.sum(axis=1, keepdims=True)
         gallery -= (centre := gallery.mean(axis=0))
-        cosines = (
-            (queries - centre) @ gallery.T / np.maximum(np.linalg.norm(gallery, axis=1), 1e-12)
-        )
+        norms = np.maximum(np.linalg.norm(gallery, axis=1), 1e-12)
+        cosines = (queries - centre) @ gallery.T / norms
         own = np.take_along_axis(cosines, np.searchsorted(everyone, subjects[probes])[:, None], 1)
         found[probes] = (cosines >= own).sum(axis=1)
     return found
 
-# %% ../../nbs/api/probes/fingerprints.ipynb #df36427f
+# %% ../../nbs/api/probes/fingerprints.ipynb #9a850fd8
+def _scan(recording: Recording) -> str:
+    return re.sub(r"_clip-\d+$", "", recording.run)
+
+
 def _shuffled(subjects: IntArray, runs: IntArray) -> IntArray:
-    rng, shuffled = np.random.default_rng(0), subjects.copy()
+    rng, shuffled, runs = np.random.default_rng(0), subjects.copy(), runs.copy()
+    holders = pd.Series(subjects).groupby(runs).transform("nunique").to_numpy()
+    rare = 2 * holders <= len(np.unique(subjects))
+    runs[rare] = -pd.Series(runs[rare]).groupby(subjects[rare]).rank("dense").to_numpy(int)
     for run in np.unique(runs):
         present, places = np.unique(subjects[runs == run], return_inverse=True)
         shuffled[runs == run] = rng.permutation(present)[places]
@@ -60,18 +67,19 @@ def _at_length(
         (r, crops) for r in recordings if frames > 1 and (crops := tile(r, frames, most)).starts
     ]
     windows = pd.DataFrame(
-        [(r.subject, r.run, r.stimulus_name) for r, crops in tiled for _ in crops.starts],
-        columns=["subject", "run", "stimulus"],
+        [(r.subject, r.run, _scan(r), r.stimulus_name) for r, own in tiled for _ in own.starts],
+        columns=["subject", "run", "scan", "stimulus"],
     )
-    if windows.subject.nunique() < len({r.subject for r in recordings}):
+    if (candidates := windows.subject.nunique()) < len({r.subject for r in recordings}):
         return
-    subjects, runs, stimuli = (pd.factorize(windows[column])[0] for column in windows)
-    labels, by_run = windows[["subject", "run"]], [own for _, own in tiled]
+    subjects, runs, stimuli = (pd.factorize(windows[c])[0] for c in ("subject", "scan", "stimulus"))
+    labels = windows[["subject", "run"]].assign(seconds=seconds, candidates=candidates)
+    by_run = [own for _, own in tiled]
     for name, rows in probed.describe(lambda view: view.rows(by_run), "fc", "variance"):
         controls = {"shuffled labels": _shuffled(subjects, runs)} if name == "mamba" else {}
         for model, own in {name: subjects, **controls}.items():
             places = ranks(rows, own, runs, stimuli)
-            yield labels.assign(model=model, seconds=seconds, rank=places)[places > 0]
+            yield labels.assign(model=model, rank=places)[places > 0]
 
 
 def identify(
@@ -88,7 +96,8 @@ def identify(
         for r in probed.study
         if r.subject in probed.tested and any(fnmatch(r.run.lower(), p.lower()) for p in runs)
     ]
-    counts = pd.Series([r.subject for r in chosen], dtype=str).value_counts()
+    scans = {(r.subject, _scan(r)) for r in chosen}
+    counts = pd.Series([subject for subject, _ in scans], dtype=str).value_counts()
     chosen = [r for r in chosen if counts[r.subject] > 1]
     if (counts > 1).sum() < 2:
         raise InputError(
@@ -116,12 +125,17 @@ def identify(
         )
     if single := sorted(counts.index[counts == 1]):
         notes.append(f"{some(single)} have one run only, and are left out.")
+    if unprobed := sorted({r.run for r in chosen} - set(found.run)):
+        notes.append(
+            f"{some(unprobed)} are not used as probes: they are too short, or some subject has no "
+            "other run with another stimulus."
+        )
     return found, notes
 
 # %% ../../nbs/api/probes/fingerprints.ipynb #4f92d4ba
 def top_k(found: pd.DataFrame, top: Sequence[int] = (1, 3, 5)) -> pd.DataFrame:
     """The share of windows whose subject is in the top `k`, with its exact 95% interval and chance."""
-    rows, candidates = [], found.subject.nunique()
+    rows, candidates = [], found.candidates.max()
     for (model, seconds), own in found.groupby(["model", "seconds"], sort=False):
         for k in (k for k in top if k < candidates):
             test = binomtest(int((own["rank"] <= k).sum()), len(own))
@@ -145,7 +159,7 @@ def by_subject(found: pd.DataFrame, study: Study) -> pd.DataFrame:
         .mean()
     )
     return (
-        table.drop(columns="shuffled labels")
+        table.drop(columns="shuffled labels", errors="ignore")
         .assign(displacement_mm=motion)
         .rename_axis(columns=None)
     )

@@ -20,24 +20,22 @@ from ..data.recording import Recording
 from ..data.scaling import Scaling
 from ..data.stimulus import take_rows
 from ..foundation.alignment import Alignment, shown_frames, window_frames, window_vectors
+from ..foundation.anatomy import anatomy_arrays
 from ..foundation.corpus import Corpus
 from ..foundation.exposure import stimulus_names
 from ..foundation.model import FoundationModel, scale_runs
-from ..foundation.pretraining import anatomy_arrays, with_features
+from ..foundation.pretraining import with_features
 from ..linear.design import Span, spans_of
 from ..predictors.lag import lag_scores
-from .forecasts import novelty
 
 # %% ../../nbs/api/probes/retrieval.ipynb #689c2a42
 def needs_hrf(corpus: Corpus) -> bool:
     """Whether the features are still to be convolved. In doubt they are."""
     answers = set()
-    for split in with_features(corpus).splits:
-        scores = (
-            lag_scores(Scaling.fit(split.train).apply(split.train)) if split.train else np.empty(0)
-        )
+    for train in (split.train for split in with_features(corpus).splits if split.train):
+        scores = lag_scores(Scaling.fit(train).apply(train))
         if len(scores) and scores.max() > 0:
-            answers.add(bool(scores.argmax() * split.train[0].tr >= 2))
+            answers.add(bool(scores.argmax() * train[0].tr >= 2))
     if len(answers) > 1:
         raise InputError(
             "The features of some datasets seem to be convolved with an HRF, and others not. Make "
@@ -72,11 +70,8 @@ def _matches(
     anatomy: FloatArray | None,
     rng: np.random.Generator,
 ) -> Iterator[dict[str, Any]]:
-    alignment, size, (start, stop) = (
-        _alignment(model),
-        window_frames(span.recording.tr),
-        shown_frames(span),
-    )
+    alignment, size = _alignment(model), window_frames(span.recording.tr)
+    start, stop = shown_frames(span)
     count, spare = divmod(stop - start, size)
     if count < 2:
         return
@@ -96,9 +91,10 @@ def _matches(
 
 def retrieve(model: FoundationModel, corpus: Corpus) -> pd.DataFrame:
     """Each subject's share of correctly matched windows, by what is new to the model."""
-    rows, anatomy, rng = [], anatomy_arrays(model, corpus.anatomy), np.random.default_rng(0)
+    rows, rng = [], np.random.default_rng(0)
+    anatomy = anatomy_arrays(model.anatomy, corpus.anatomy)
     for study in corpus.studies:
-        new = novelty(model, study)
+        new = model.exposure.novelty(study)
         runs = model.prepare(
             study, {r.name for r in study if r.n_features and r.name in new}, features=True
         )
@@ -126,7 +122,8 @@ def responses(model: FoundationModel, tr: float = 0.25) -> pd.DataFrame:
     if not alignment.hrf:
         tr = 1.0  # the filter alone has nothing between its weights
     learned = alignment.response(tr).detach().cpu().numpy()
-    canonical = np.resize(np.append(alignment.canonical(tr), np.zeros(len(learned))), len(learned))
+    canonical = alignment.canonical(tr)
+    canonical = np.pad(canonical, (0, len(learned) - len(canonical)))
     columns = {
         name: x / x[np.abs(x).argmax()]
         for name, x in (("canonical", canonical), ("learned", learned))

@@ -37,7 +37,7 @@ def family_permutations(groups: IntArray, count: int) -> IntArray:
             order[alike] = rng.permuted(rng.permutation(alike), axis=1)
     return orders.T
 
-
+# %% ../../nbs/api/probes/traits.ipynb #b27d6695
 def _subject_crops(recordings: Sequence[Recording], context: int, whole: bool) -> Iterator[Crops]:
     """Each stretch `whole`, or in contexts. Scraps left between censored frames are passed over."""
     spans = {span: span.stop - span.start for span in spans_of(recordings, 0)}
@@ -51,10 +51,12 @@ def _subject_crops(recordings: Sequence[Recording], context: int, whole: bool) -
 def _subject_rows(subjects: Sequence[str], context: int, view: View) -> FloatArray:
     rows = []
     for subject in progress(subjects, f"Describing with {view.name}"):
-        crops = _subject_crops(
-            [r for r in view.study if r.subject == subject], context, view.name == "fc"
-        )
-        rows.append(view.rows(list(crops), average=True).mean(axis=0))
+        runs = [recording for recording in view.study if recording.subject == subject]
+        crops = list(_subject_crops(runs, context, whole=view.name == "fc"))
+        names = np.array([own.name for own in crops])
+        frames = np.array([len(own.starts) * own.frames for own in crops])
+        shares = frames / ((names == names[:, None]) @ frames)  # of each stretch, within its run
+        rows.append(np.average(view.rows(crops, average=True), 0, shares).astype(np.float32))
     return np.stack(rows)
 
 
@@ -102,7 +104,8 @@ def predict_traits(
             f"The phenotypes are for {some(traits.index, 3)}, but the subjects are "
             f"{some(everyone, 3)}. Spell them alike."
         )
-    traits, groups, tested = traits.loc[subjects], family_numbers(subjects, study), subjects
+    traits = traits.loc[subjects].astype(float)
+    groups, tested = family_numbers(subjects, study), subjects
     probes: Iterable[Probed] = (
         freeze(study, pretraining, None, other, "subject", folds, fold) for fold in range(folds)
     )
@@ -111,18 +114,14 @@ def predict_traits(
         tested = [subject for subject in subjects if subject in probed.tested]
     usable = (traits.loc[tested].count() >= FEWEST_SUBJECTS) & (traits.loc[tested].nunique() > 1)
     if not usable.any():
+        by_fold = "Leave out checkpoint to pretrain once for each fold, which tests everyone."
         raise InputError(
             f"{len(tested)} held-out subjects are too few to predict phenotypes: a trait needs "
-            f"{FEWEST_SUBJECTS}, with values that differ. "
-            + (
-                "Leave out checkpoint to pretrain once for each fold, which tests everyone."
-                if checkpoint
-                else "Add subjects."
-            )
+            f"{FEWEST_SUBJECTS}, with values that differ. {by_fold if checkpoint else 'Add subjects.'}"
         )
-    notes = [
-        f"{some(usable.index[~usable])} left out: measured in too few held-out subjects, or constant."
-    ] * int(not usable.all())
+    notes = []
+    if unusable := some(usable.index[~usable]):
+        notes.append(f"{unusable} left out: measured in too few held-out subjects, or constant.")
     if lacking := sorted(set(everyone) - set(subjects)):
         notes.append(f"The phenotypes have no row for {some(lacking)}.")
     known = {trait: traits[trait].notna().to_numpy() for trait in usable.index[usable]}

@@ -20,7 +20,7 @@ from ..data.splits import Split
 from ..data.study import Study
 from ..foundation.corpus import Z_SCORED, Corpus
 from ..foundation.model import FoundationModel, scale_runs
-from ..foundation.pretraining import Pretraining
+from ..foundation.pretraining import Pretraining, digest_of_runs
 from ..linear.design import spans_of
 
 # %% ../../nbs/api/probes/views.ipynb #c58334cf
@@ -117,27 +117,42 @@ class Probed:
         """The name and the `rows` of each of the backbone's views, and then of the named baselines."""
         yield "mamba", (pooled := rows(View("mamba", self.study, self.model.embed)))
         yield "mamba-mean", pooled[:, : len(self.model.regions) * self.model.size.width]
-        views = (
-            [View("mamba-atlas", self.other, self.rival.embed)] if self.other and self.rival else []
-        )
+        views = []
+        if self.other and self.rival:
+            views.append(View("mamba-atlas", self.other, self.rival.embed))
         views.append(View("untrained", self.study, self.model.untrained().embed))
         for view in [*views, *(View(name, self.study, BASELINES[name]) for name in baselines)]:
             yield view.name, rows(view)
 
     def notes(self) -> list[str]:
         """What a reader of the results should know about the data and the backbone."""
-        tested = f"The backbone has not seen {len(self.tested)} of the subjects, nor a relative of theirs."
-        return [
-            *self.study.notes,
-            Z_SCORED,
-            *self.model.notes(),
-            *["FiLM is off here."] * bool(self.model.anatomy),
-            tested,
-        ]
+        notes = [*self.study.notes, Z_SCORED, *self.model.notes()]
+        if self.model.anatomy:
+            notes.append("FiLM is off here.")
+        if self.rival and self.model.alignment:
+            notes.append("mamba-atlas has not been through phase 2, as mamba has.")
+        unseen = f"The backbone has not seen {len(self.tested)} of the subjects"
+        if any(recording.family for recording in self.study):
+            return [*notes, f"{unseen}, nor any relative of theirs who is in these data."]
+        return [*notes, f"{unseen}. No families are given, so it may have seen their relatives."]
+
+# %% ../../nbs/api/probes/views.ipynb #51fbd3fd
+def _split_seen_by(model: FoundationModel, study: Study) -> Split:
+    seen = model.exposure
+    usable = [r for r in study if not r.stimulus or seen.saw_stimulus(r)]
+    train, validation = (
+        [r for r in usable if r.subject in part] for part in (seen.train, seen.validation)
+    )
+    if digest_of_runs(train, validation) != model.phases[0].get("runs"):
+        raise InputError(
+            "compare needs the checkpoint's own pretraining runs, split by subject, and these data "
+            "give others. Leave out checkpoint to pretrain both models here."
+        )
+    return Split(train, validation, [])
 
 
 def _rival(
-    model: FoundationModel, study: Study, other: Study, pretraining: Pretraining
+    model: FoundationModel, study: Study, split: Split, other: Study, pretraining: Pretraining
 ) -> FoundationModel:
     def outline(recordings: Sequence[Recording]) -> Mapping[str, object]:
         return {r.name: r.targets(0).tobytes() for r in recordings}
@@ -146,19 +161,8 @@ def _rival(
         raise InputError(
             "The data to compare with must have the same runs and frames, in other tokens."
         )
-    seen, first = model.exposure, model.phases[0]
-    usable = [r for r in other if not r.stimulus or seen.saw_stimulus(r)]
-    train, validation = (
-        [r for r in usable if r.subject in part] for part in (seen.train, seen.validation)
-    )
-    if {r.subject for r in [*train, *validation]} != {
-        *seen.train,
-        *seen.validation,
-    } or not validation:
-        raise InputError(
-            "compare needs the checkpoint's own pretraining subjects among the data. Leave out "
-            "checkpoint to pretrain both here."
-        )
+    named, first = {r.name: r for r in other}, model.phases[0]
+    train, validation = ([named[r.name] for r in part] for part in (split.train, split.validation))
     matched = replace(
         pretraining,
         size=model.size.name,
@@ -168,7 +172,7 @@ def _rival(
     )
     return matched.forecasting(Corpus([other], [Split(train, validation, [])]))
 
-
+# %% ../../nbs/api/probes/views.ipynb #7a01d23e
 def freeze(
     study: Study,
     pretraining: Pretraining,
@@ -194,6 +198,7 @@ def freeze(
     subjects = {recording.subject for recording in study}
     if not (tested := subjects - model.exposure.familiar(study)):
         model.exposure.require_unseen(subjects, study)
-    return Probed(
-        study, model, tested, other, _rival(model, study, other, pretraining) if other else None
-    )
+    if not other:
+        return Probed(study, model, tested)
+    used = _split_seen_by(model, study) if checkpoint else corpus.splits[0]
+    return Probed(study, model, tested, other, _rival(model, study, used, other, pretraining))
