@@ -31,6 +31,7 @@ from brainnb import (
 from brainnb.data.response import convolve_hrf
 from brainnb.foundation import pretraining
 from brainnb.foundation.alignment import Alignment, ResidualFIR
+from brainnb.foundation.anatomy import read_anatomy
 from brainnb.foundation.crops import CropSampler
 from brainnb.foundation.exposure import Exposure
 from brainnb.foundation.model import scale_runs
@@ -280,10 +281,13 @@ def test_a_damaged_or_newer_model_is_refused(saved, tmp_path):
         load_foundation(tmp_path)
 
 
-def test_the_first_stored_format_still_forecasts_the_same():
-    folder = Path(__file__).with_name("stored") / "foundation-1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_stored_format_still_forecasts_the_same(version):
+    folder = Path(__file__).with_name("stored") / f"foundation-{version}"
     bold = np.sin(np.arange(200.0)).reshape(40, 5)
-    found = load_foundation(folder).forecast(bold, anatomy=bold[:1].T)
+    model = load_foundation(folder)
+    assert "FiLM from thickness" in model.notes()[0]
+    found = model.forecast(bold, anatomy=bold[:1].T)
     np.testing.assert_allclose(found[-1], np.loadtxt(folder / "last-forecast.txt"), atol=1e-5)
 
 
@@ -311,6 +315,31 @@ def test_anatomy_is_joined_to_tokens_by_name(tmp_path):
     np.testing.assert_equal(tables["01"].thickness.to_numpy(), [3, np.nan, 2.5, np.nan, np.nan])
     with pytest.raises(InputError, match="has no rows for 03"):
         open_anatomy(str(path), "study.tsv", [Study(planted_study(subjects=3), study.regions)])
+
+
+@pytest.mark.parametrize(
+    ("labels", "cells"),
+    [
+        (["LH_Vis", "RH_Vis"], ["rh_vis", "LH_VIS"]),
+        (["1", "1003"], ["1003.0", "1.0"]),
+        ("aA", "Aa"),
+    ],
+)
+def test_anatomy_may_have_columns_of_words_and_regions_as_spreadsheets_write_them(
+    labels, cells, tmp_path
+):
+    path = tmp_path / "anatomy.csv"
+    path.write_text("subject,side,region,area\n01,right,{},7\n01,left,{},5\n".format(*cells))
+    assert read_anatomy(path, list(labels))["01"].to_dict("list") == {"area": [5, 7]}
+
+
+def test_each_fault_in_a_table_of_anatomy_is_named(tmp_path):
+    path = tmp_path / "anatomy.csv"
+    path.write_text("subject,region,area\n01,A,1\n,B,2\n01,a,3\n01,Z,4\n01,B,5 mm\n")
+    with pytest.raises(InputError) as error:
+        read_anatomy(path, ["A", "B"])
+    expected = ["3: the subject is missing", "4: 01 has A twice", "5: region 'Z'", "6: area is"]
+    assert all(own in fault for own, fault in zip(expected, error.value.faults, strict=True))
 
 
 def test_an_interrupted_phase_resumes_to_the_same_weights(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from brainnb.data.running import RunningScale
 from brainnb.predictors.stream import Stream
 
 STUDY = planted_study(frames=80, lag=2)
-MODELS = ["template-ar", "rr-ar", "rr-stim", "parcel-ar", "group-mean", "gru"]
+MODELS = ["template-ar", "rr-ar", "rr-stim", "parcel-ar", "group-mean", "gru", "tribe"]
 
 
 @pytest.mark.parametrize("zscore_runs", ["causal", False])

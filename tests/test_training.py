@@ -189,6 +189,21 @@ def test_without_features_the_history_models_run_and_the_stimulus_models_are_lef
     assert list(result.scores.table().dropna().index) == ["mlp", "gru", "brainvista", "neuroworld"]
 
 
+def test_validation_runs_need_no_stimulus():
+    rest = [recording.updated(stimulus=None) for recording in VALIDATION]
+    model = Neural("neuroworld", epochs=1, rollout=4).fit(TRAIN, rest)
+    assert model.details["validation_mse"] == pytest.approx(rollout_error(model, rest, 4, 8))
+
+
+def test_a_candidate_ends_as_it_would_if_it_shared_no_stage(monkeypatch):
+    together = Neural("mlp", epochs=2, rollout=8).fit(TRAIN, VALIDATION)
+    chosen = together.details["candidate"]
+    assert chosen > 0
+    monkeypatch.setattr(MLP, "CANDIDATES", {"small": [MLP.CANDIDATES["small"][chosen]]})
+    alone = Neural("mlp", epochs=2, rollout=8).fit(TRAIN, VALIDATION)
+    np.testing.assert_equal(together.arrays(), alone.arrays())
+
+
 def test_a_model_too_large_for_the_machine_is_refused(monkeypatch):
     monkeypatch.setenv("BRAINNB_MEMORY_GIB", "16")
     with pytest.raises(InputError, match=r"largest model is mirage\) needs about \d\d\.\d GiB"):
@@ -207,7 +222,10 @@ def test_a_fit_that_stops_after_every_epoch_resumes_to_the_same_weights(
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Checkpoint, "write", write_and_die)
-    for _ in expected.details["losses"]:
+    epochs = {
+        (row["stage"], row["learning_rate"], row["epoch"]) for row in expected.details["losses"]
+    }
+    for _ in epochs:
         with pytest.raises(KeyboardInterrupt):
             make(checkpoints=tmp_path).fit(TRAIN, VALIDATION)
     resumed = make(checkpoints=tmp_path).fit(TRAIN, VALIDATION)

@@ -53,7 +53,7 @@ def window_vectors(latents: Tensor, frames: int) -> Tensor:
 
 
 def shown_frames(span: Span) -> tuple[int, int]:
-    """The first and the last but one frame of a span during which its stimulus has features."""
+    """The `(start, stop)` of the span's frames for which its stimulus has features."""
     r = span.recording
     rows = len(r.stimulus.features) if r.stimulus and r.n_features else 0
     return max(span.start, r.onset), min(span.stop, r.onset + rows)

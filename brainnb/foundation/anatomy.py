@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['read_anatomy', 'anatomy_arrays']
 
-# %% ../../nbs/api/foundation/anatomy.ipynb #6560dbba
+# %% ../../nbs/api/foundation/anatomy.ipynb #0d37ab34
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,26 +16,39 @@ import pandas as pd
 from ..core.arrays import FloatArray
 from ..core.errors import Findings, InputError, some
 from ..data.phenotypes import SUBJECT_COLUMNS
-from ..data.tables import read_table
+from ..data.tables import Row, read_table
 
-# %% ../../nbs/api/foundation/anatomy.ipynb #21bcca62
+# %% ../../nbs/api/foundation/anatomy.ipynb #cc3dbd33
 _MOST_FAULTS = 20
+
+
+def _key(row: Row, labels: Mapping[str, str]) -> tuple[str, str]:
+    if not (subject := row.identifier("subject")):
+        raise InputError("the subject is missing.")
+    region = row.cells["region"]
+    for spelling in (region, region.casefold(), row.identifier("region") or ""):
+        if spelling in labels:
+            return subject, labels[spelling]
+    raise InputError(f"region '{region}' is not one of {some(dict.fromkeys(labels.values()), 3)}.")
 
 
 def read_anatomy(path: Path, labels: Sequence[str]) -> dict[str, pd.DataFrame]:
     """Each subject's features, with a row for each of the `labels`."""
     rows = read_table(path, ["subject", "region"], SUBJECT_COLUMNS | {"label": "region"})
-    features = [column for column in rows[0].cells if column not in ("subject", "region")]
+    features = [
+        column
+        for column in rows[0].cells
+        if column not in ("subject", "region")
+        and any(re.match(r"\W*\d", row.cells[column]) for row in rows)
+    ]
     if not features:
         raise InputError(f"{path} has no features. Add a column for each, such as thickness.")
-    findings, known, values = Findings(), set(labels), {}
+    spellings = {own.casefold(): own for own in labels} | {own: own for own in labels}
+    findings, values = Findings(), {}
     for row in rows:
         with findings.at(f"{path}, line {row.line}"):
-            key = row.identifier("subject"), row.cells["region"]
-            if key[1] not in known or key in values:
-                raise InputError(
-                    f"region '{key[1]}' is repeated, or is not one of {some(labels, 3)}."
-                )
+            if (key := _key(row, spellings)) in values:
+                raise InputError(f"{key[0]} has {key[1]} twice. Remove one of the rows.")
             values[key] = [row.number(feature) for feature in features]
         if len(findings.faults) == _MOST_FAULTS:
             break

@@ -127,9 +127,8 @@ class Backbone(nn.Module):
         if self.film and anatomy is not None:
             x = self.film(x, anatomy)
         recompute = self.size.checkpointing and torch.is_grad_enabled() and x.requires_grad
-        pieces = (
-            math.ceil(x.numel() / _PIECE[x.device.type]) if recompute or not x.requires_grad else 1
-        )
+        keeps_all = x.requires_grad and not recompute  # then pieces would save no memory
+        pieces = 1 if keeps_all else math.ceil(x.numel() / _PIECE[x.device.type])
         after = []
         for layer, state in zip_longest(self.layers, states):
             x, own = layer(x, self.neighbours, state, pieces, recompute)
@@ -151,10 +150,8 @@ class Backbone(nn.Module):
 
     def memory_needed(self, sequences: int, device: torch.device) -> int:
         """Bytes for one update on `sequences` chunks."""
-        size, values = (
-            self.size,
-            sequences * len(self.neighbours) * self.size.chunk * self.size.width,
-        )
+        size = self.size
+        values = sequences * len(self.neighbours) * size.chunk * size.width
         inner = 45 if find_backend(self.backend, device).name in ("numba", "triton") else 220
         kept = values * size.layers * inner * 0.6
         if size.checkpointing:

@@ -68,13 +68,11 @@ class CropSampler:
         rng = np.random.default_rng(seed)
         which = rng.choice(len(self.spans), (batches, 1, size.batch), p=self._shares)
         room = np.maximum(self.lengths[which] - size.context, 0) // size.stride
-        starts = np.array([span.start for span in self.spans])[which] + size.stride * rng.integers(
-            room + 1
-        )
+        offsets = size.stride * rng.integers(room + 1)
+        starts = np.array([span.start for span in self.spans])[which] + offsets
         numbers = np.arange(size.chunks)[:, None]
-        return np.stack(
-            np.broadcast_arrays(which, starts + size.chunk * numbers, numbers), axis=3
-        ).reshape(-1, 3)
+        columns = np.broadcast_arrays(which, starts + size.chunk * numbers, numbers)
+        return np.stack(columns, axis=3).reshape(-1, 3)
 
     def chunks(
         self, samples: IntArray, weighted: BoolArray, frames: int, device: torch.device

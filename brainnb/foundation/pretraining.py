@@ -21,7 +21,7 @@ from ..core.arrays import BoolArray, FloatArray, IntArray
 from ..core.devices import find_device, free_memory
 from ..core.errors import InputError
 from ..core.resources import process_rank, require_memory
-from ..core.settings import read_settings
+from ..core.settings import find_input
 from ..data.fingerprint import digest, fingerprint
 from ..data.recording import Recording
 from ..data.regions import Regions
@@ -125,7 +125,7 @@ class Pretraining:
 
     def load(self, checkpoint: str) -> FoundationModel:
         """A saved model, on this device and back end."""
-        return load_foundation(read_settings().locate(Path(checkpoint)), self.device, self.backend)
+        return load_foundation(find_input(checkpoint), self.device, self.backend)
 
     def fit(
         self,

@@ -45,18 +45,10 @@ class Size:
         """For training runs of at most `longest` frames, `frames` in all, and the user's own choices."""
         context, batch = min(self.context, longest), batch or self.batch
         chunk = math.ceil(context / math.ceil(context / self.chunk))
-        enough = (
-            max(_FEWEST_UPDATES, self.passes * frames // (batch * chunk))
-            if self.passes
-            else self.updates
-        )
-        return replace(
-            self,
-            context=context,
-            chunk=chunk,
-            batch=batch,
-            updates=updates or min(enough, self.updates),
-        )
+        own = self.updates
+        if self.passes:
+            own = min(own, max(_FEWEST_UPDATES, self.passes * frames // (batch * chunk)))
+        return replace(self, context=context, chunk=chunk, batch=batch, updates=updates or own)
 
     def stage(self, name: str) -> tuple[Stage, int]:
         """How to train, and the number of batches of contexts between two validations."""
@@ -82,8 +74,8 @@ SIZES = {
     for size in (
         Size(
             "tiny",
-            2,
-            16,
+            layers=2,
+            width=16,
             context=256,
             chunk=128,
             batch=2,
@@ -95,8 +87,8 @@ SIZES = {
         ),
         Size(
             "demo",
-            4,
-            128,
+            layers=4,
+            width=128,
             context=256,
             chunk=256,
             batch=4,
@@ -104,8 +96,8 @@ SIZES = {
             horizons=(1, 5),
             stride=128,
         ),
-        Size("default", 6, 256, context=512, chunk=256, batch=8, updates=50_000),
-        Size("scaled", 12, 512, context=512, chunk=256, batch=8, updates=100_000),
+        Size("default", layers=6, width=256, context=512, chunk=256, batch=8, updates=50_000),
+        Size("scaled", layers=12, width=512, context=512, chunk=256, batch=8, updates=100_000),
     )
 }
 

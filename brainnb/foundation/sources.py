@@ -16,7 +16,7 @@ import pandas as pd
 
 from ..core.errors import InputError, some
 from ..core.resources import progress
-from ..core.settings import read_settings
+from ..core.settings import find_input
 from ..data.phenotypes import read_phenotypes
 from ..data.study import Study
 from ..datasets.catalogue import PRESETS, open_study, takes
@@ -27,23 +27,18 @@ from ..space.building import build_tokenizer
 from ..space.meshes import fsaverage5
 from ..space.tokenizer import load_tokenizer
 
-# %% ../../nbs/api/foundation/sources.ipynb #32c1c21b
+# %% ../../nbs/api/foundation/sources.ipynb #3b635b84
 SIMULATED = "simulated"
 _WITH_ANATOMY = {name for name in PRESETS if name.startswith("hcp")} - {"hcp-demo"}
-
-
-def _locate(path: str) -> Path:
-    return read_settings().locate(Path(path))
 
 
 @cache
 def simulated_cohort(tokenizer: str | None = None) -> DenseCohort:
     """Forty subjects in 64 patches, or in the tokens of a saved tokenizer."""
-    tokens = (
-        load_tokenizer(_locate(tokenizer))
-        if tokenizer
-        else build_tokenizer(*fsaverage5(), cortical=64)
-    )
+    if tokenizer:
+        tokens = load_tokenizer(find_input(tokenizer))
+    else:
+        tokens = build_tokenizer(*fsaverage5(), cortical=64)
     return DenseCohort(tokens, subjects=40, frames=300, noise=4, films=3)
 
 
@@ -93,7 +88,7 @@ def open_comparison(
     """The same `data` in the atlas or tokenizer `compare`; or a manifest of the same runs."""
     if not compare:
         return None
-    path = _locate(compare)
+    path = find_input(compare)
     if path.suffix.lower() in (".tsv", ".csv"):
         return open_studies(compare, confounds=confounds, censor=censor)[0]
     atlas, tokenizer = (None, compare) if path.is_dir() else (compare, None)
@@ -109,7 +104,7 @@ def open_anatomy(
     if anatomy.lower() == "none":
         return {}
     if anatomy.lower() != "auto":
-        tables = read_anatomy(_locate(anatomy), studies[0].regions.labels)
+        tables = read_anatomy(find_input(anatomy), studies[0].regions.labels)
         if absent := sorted(set().union(*subjects) - tables.keys()):
             raise InputError(
                 f"{anatomy} has no rows for {some(absent)}. Add them, or use anatomy=none."
@@ -121,7 +116,7 @@ def open_anatomy(
     for name, own in zip(names, subjects, strict=True):
         preset, _, folder = name.partition(":")
         if preset.lower() in _WITH_ANATOMY:
-            roots |= dict.fromkeys(own, _locate(folder or preset))
+            roots |= dict.fromkeys(own, find_input(folder or preset))
     if not (roots and tokens and tokens.space.meshes):
         return {}
     try:
@@ -138,7 +133,7 @@ def open_anatomy(
 def open_traits(phenotypes: str | None, traits: Sequence[str], data: str) -> pd.DataFrame:
     """The table of `phenotypes`, with `all` its traits or the named ones; or the simulated trait."""
     if phenotypes:
-        return read_phenotypes(_locate(phenotypes), () if list(traits) == ["all"] else traits)
+        return read_phenotypes(find_input(phenotypes), () if list(traits) == ["all"] else traits)
     if data.lower() != SIMULATED:
         raise InputError(
             "Give phenotypes=FILE: a table with a `subject` column and a column for each trait."

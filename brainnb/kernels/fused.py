@@ -40,10 +40,8 @@ class Scan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernels: ModuleType, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         inputs = [tensor.contiguous() for tensor in tensors[:-1]]
-        y, state = (
-            torch.empty_like(inputs[0]),
-            tensors[-1].clone(memory_format=torch.contiguous_format),
-        )
+        y = torch.empty_like(inputs[0])
+        state = tensors[-1].clone(memory_format=torch.contiguous_format)
         count = -(-y.shape[1] // kernels.STRETCH) if any(ctx.needs_input_grad) else 0
         marks = state.new_empty(len(state), count, *state.shape[1:])
         kernels.scan_forward(*inputs, state, y, marks)

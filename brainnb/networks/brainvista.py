@@ -141,9 +141,8 @@ class BrainVista(Network):
             Networkwise(slices, sizes, sizes), Reorder(np.argsort(order).tolist())
         )
         self.predictor = _Predictor(shape, slices, width, layers, heads, dropout)
-        self.activations = 2 * shape.context * width * 25 * layers + 4 * len(sizes) * (
-            shape.regions + 3 * width
-        )
+        mixing = 4 * len(sizes) * (shape.regions + 3 * width)
+        self.activations = 2 * shape.context * width * 25 * layers + mixing
 
     def forward(self, history: torch.Tensor, features: Features) -> torch.Tensor:
         return self.decode(self.predictor(self.encode(history).float(), features))

@@ -86,9 +86,8 @@ class NeuroWorld(Network):
             nn.Linear(width, width), nn.GELU(), nn.LayerNorm(width), nn.Linear(width, shape.regions)
         )
         self.sigreg = SIGReg(width)
-        self.activations = blocks * (
-            30 * width + 3 * heads * (shape.context + shape.rollout)
-        ) + 5 * (256 * 17 + shape.regions)
+        in_block = 30 * width + 3 * heads * (shape.context + shape.rollout)
+        self.activations = blocks * in_block + 5 * (256 * 17 + shape.regions)
 
     def next_latents(
         self, latents: torch.Tensor, stimulus: torch.Tensor, memories: Sequence[Memory] = ()
@@ -111,11 +110,8 @@ class NeuroWorld(Network):
         return self.decode(torch.cat(latents, dim=1))
 
     def trained_in(self, stage: str) -> Sequence[nn.Module]:
-        return (
-            [self.encode, self.stimulus, self.blocks, self.head]
-            if stage == "dynamics"
-            else [self.decode]
-        )
+        dynamics = [self.encode, self.stimulus, self.blocks, self.head]
+        return dynamics if stage == "dynamics" else [self.decode]
 
     def loss(self, stage: str, batch: Batch) -> torch.Tensor:
         if stage != "dynamics":
@@ -124,6 +120,5 @@ class NeuroWorld(Network):
         predicted = self.next_latents(latents[:, :-1], batch.features.map(self.stimulus, first=1))
         targets = latents[:, batch.context :]
         squared = (predicted[:, batch.context - 1 :].float() - targets.detach()).square()
-        return masked_mean(squared, batch.valid[:, :, None]) + 0.01 * self.sigreg(
-            targets, batch.valid
-        )
+        error = masked_mean(squared, batch.valid[:, :, None])
+        return error + 0.01 * self.sigreg(targets, batch.valid)

@@ -48,8 +48,6 @@ class Unrolled:
 
 # %% ../../nbs/api/networks/recurrent.ipynb #673f2208
 def _small_recipe(rate: float) -> list[Stage]:
-    """Most frames of a long rollout say nothing about the history, so a short budget would be
-    spent before the model had learnt to use it. Short rollouts come first."""
     shared: dict[str, Any] = {"clip": 1.0, "schedule": "cosine", "warmup": 0.05}
     return [
         Stage("short rollouts", 2e-3, batch=128, updates=1000, rollout=4, **shared),

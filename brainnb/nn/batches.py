@@ -77,7 +77,10 @@ def masked_mean(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
 
 # %% ../../nbs/api/nn/batches.ipynb #89ee6dd4
 class WindowSampler:
-    """Windows of scaled recordings, each named by `(recording, start)`."""
+    """Windows of scaled recordings, each named by `(recording, start)`.
+
+    They have `width` features, by default the recordings' own number; with `zeroed`, all are zero.
+    """
 
     def __init__(
         self,
@@ -86,6 +89,7 @@ class WindowSampler:
         rollout: int,
         device: torch.device,
         zeroed: bool = False,
+        width: int | None = None,
     ) -> None:
         self.recordings = recordings
         self.context = context
@@ -107,7 +111,7 @@ class WindowSampler:
         self._subjects = np.unique(
             [recording.subject for recording in recordings], return_inverse=True
         )[1]
-        self._width = max(recording.n_features for recording in recordings)
+        self._width = width or max(recording.n_features for recording in recordings)
 
     def __len__(self) -> int:
         return len(self._owners)

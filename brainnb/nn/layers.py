@@ -68,12 +68,8 @@ class Attention(nn.Module):
             k, v = memory.extend(k, v)
         if self.dropout.active:
             logits = q @ k.mT / q.shape[-1] ** 0.5
-            mixed = (
-                self.dropout(
-                    (logits if mask is None else logits.where(mask, -torch.inf)).softmax(dim=-1)
-                )
-                @ v
-            )
+            allowed = logits if mask is None else logits.where(mask, -torch.inf)
+            mixed = self.dropout(allowed.softmax(dim=-1)) @ v
         else:
             mixed = functional.scaled_dot_product_attention(q, k, v, mask)
         return self.output(mixed.transpose(-2, -3).flatten(-2))

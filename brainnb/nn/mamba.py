@@ -52,10 +52,8 @@ class Mamba(nn.Module):
         )
 
     def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        backend, (history, scanned) = (
-            find_backend(self.backend, x.device),
-            state or self.start(len(x)),
-        )
+        backend = find_backend(self.backend, x.device)
+        history, scanned = state or self.start(len(x))
         # Two products give the kernels contiguous halves, and spare the gradient a concatenation.
         inner, gate = (functional.linear(x, half) for half in self.in_proj.weight.chunk(2))
         history = history.to(inner.dtype)

@@ -40,8 +40,9 @@ def numerics(device: torch.device) -> dict[str, Any]:
             "tf32": False,
             "cudnn_deterministic": True,
             "cudnn_benchmark": False,
+            "cublas_workspace": workspace,
+            "gpu": torch.cuda.get_device_name(device),
         }
-        settings |= {"cublas_workspace": workspace, "gpu": torch.cuda.get_device_name(device)}
     return settings
 
 
@@ -141,11 +142,8 @@ def train_stage(
                 objective.train()
                 samples = task.draw(epoch)
                 for first in range(0, task.size, stage.batch):
-                    losses.append(
-                        _update(
-                            objective, optimiser, samples[first : first + stage.batch], stage.clip
-                        )
-                    )
+                    batch = samples[first : first + stage.batch]
+                    losses.append(_update(objective, optimiser, batch, stage.clip))
                     if math.isnan(losses[-1]):
                         break
                     scheduler.step()

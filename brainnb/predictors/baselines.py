@@ -15,10 +15,11 @@ import numpy as np
 from ..core.arrays import FloatArray
 from ..data.recording import Recording
 from ..data.stimulus import take_rows
+from ..data.study import viewers_by_name
 from ..evaluate.predictor import Windows
 from ..linear.design import spans_of
 from ..linear.own_past import own_products
-from ..linear.shared_response import GroupResponse, viewers_by_name
+from ..linear.shared_response import GroupResponse
 from .penalised import Penalised
 
 # %% ../../nbs/api/predictors/baselines.ipynb #e4a89ff0

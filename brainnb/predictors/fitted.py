@@ -90,11 +90,8 @@ class FittedModel:
 
     def predict(self, recording: Recording, refresh: Sequence[Refresh] = REFRESH) -> Forecast:
         """The forecasts of one recording, in scaled units."""
-        return next(
-            roll_out(
-                self.predictor, self.prepare([recording]), sorted_intervals(refresh), self.context
-            )
-        )
+        prepared, intervals = self.prepare([recording]), sorted_intervals(refresh)
+        return next(roll_out(self.predictor, prepared, intervals, self.context))
 
     def score(
         self, recordings: Sequence[Recording], refresh: Sequence[Refresh] = REFRESH

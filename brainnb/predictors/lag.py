@@ -24,6 +24,7 @@ _PENALTIES = 10.0 ** np.arange(-3, 4.1, 0.5)
 
 
 def _viewers(train: Sequence[Recording]) -> dict[Stimulus, list[Recording]]:
+    """By features rather than by name, since two versions of a film may share a name."""
     viewers: dict[Stimulus, list[Recording]] = {}
     for recording in train:
         if recording.stimulus and recording.n_features:
@@ -37,8 +38,9 @@ def _stretches(train: Sequence[Recording], lags: int) -> list[tuple[FloatArray, 
     stretches: list[tuple[FloatArray, FloatArray, int]] = []
     total = sum(stimulus.n_rows for stimulus in viewers)
     wanted = 0.0
-    for stimulus, group in viewers.items():
-        response, runs = vars(GroupResponse.of(group)).values()
+    for stimulus, own in viewers.items():
+        group = GroupResponse.of(own)
+        response, runs = group.mean, group.runs
         gaps = np.convolve(runs == 0, np.ones(lags), "valid") if len(runs) >= lags else np.empty(0)
         usable = np.flatnonzero(gaps[: stimulus.n_rows] == 0)
         pieces = _FOLDS * max(1, round(len(usable) / 1500))
@@ -46,13 +48,8 @@ def _stretches(train: Sequence[Recording], lags: int) -> list[tuple[FloatArray, 
             wanted += min(1, _MOST_ROWS / total)
             if wanted >= 1 and len(rows):
                 wanted -= 1
-                stretches.append(
-                    (
-                        stimulus.features[rows],
-                        response[rows[:, None] + np.arange(lags)],
-                        len(stretches) % _FOLDS,
-                    )
-                )
+                lagged = response[rows[:, None] + np.arange(lags)]
+                stretches.append((stimulus.features[rows], lagged, len(stretches) % _FOLDS))
     return stretches
 
 

@@ -38,9 +38,8 @@ class _Objective:
         offset = self.mean @ weights + intercept.detach() - self.target_mean
         residual = self.gram @ weights + self.penalty * weights - self.cross
         value = self.variance + ((residual - self.cross) * weights).sum() + offset.square().sum()
-        return float(value) / len(offset), float(
-            torch.vstack([residual.addr(self.mean, offset), offset]).norm()
-        )
+        equations = torch.vstack([residual.addr(self.mean, offset), offset])
+        return float(value) / len(offset), float(equations.norm())
 
 
 class MiniBatchRidge(Ridge):
@@ -102,8 +101,10 @@ class MiniBatchRidge(Ridge):
             "penalty": penalty,
             "parameters": self.details["parameters"],
             "epochs": len(gaps),
+            "converged": converged,
+            "relative_gap": gaps[-1]["gap"],
+            "gaps": gaps,
         }
-        self.details |= {"converged": converged, "relative_gap": gaps[-1]["gap"], "gaps": gaps}
         return self
 
     def settings(self) -> dict[str, Any]:

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['ARCHITECTURES', 'Neural']
 
-# %% ../../nbs/api/predictors/neural.ipynb #0941ad6c
+# %% ../../nbs/api/predictors/neural.ipynb #d97ccc88
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from itertools import product
+from itertools import product, takewhile
 from pathlib import Path
 from typing import Any, Self
 
@@ -163,7 +164,8 @@ class Neural:
         require_memory(self.memory_needed(train), job, "Use size=small.", free_memory(self.device))
         shape, recipes = self._shape(train), self._kind.CANDIDATES[self.size]
         samplers = {
-            s.name: [self._sampler(part, s) for part in (train, validation)] for s in recipes[0]
+            s.name: [self._sampler(part, s, shape) for part in (train, validation)]
+            for s in recipes[0]
         }
         candidates = [
             [s.sized(len(samplers[s.name][0]), self.epochs, self.patience) for s in own]
@@ -171,12 +173,16 @@ class Neural:
         ]
         settings = self.settings(), candidates, len(train), self.device.type
         key = fingerprint(settings, [*train, *validation]) if self.checkpoints else ""
+        shared = list(takewhile(lambda s: all(s in own for own in candidates), candidates[0]))
+        self.network = start = self._new_network(shape)
+        begun = [self._train(s, samplers[s.name], key, self.architecture) for s in shared]
         logs: list[list[Log]] = []
         for number, stages in enumerate(candidates):
-            self.network = self._new_network(shape)
+            rest = stages[len(shared) :]
+            self.network = copy.deepcopy(start) if rest else start
             label = f"{self.architecture} {number + 1}/{len(candidates)}"
             logs.append(
-                [self._train(s, samplers[s.name], f"{key}-{number}", label) for s in stages]
+                begun + [self._train(s, samplers[s.name], f"{key}-{number}", label) for s in rest]
             )
             errors = [log[-1].best if all(own.epochs for own in log) else math.inf for log in logs]
             if (chosen := int(np.argmin(errors))) == number:
@@ -190,17 +196,21 @@ class Neural:
             "size": self.size,
             "parameters": best.count(),
             **_describe(candidates, logs, chosen),
+            "shape": asdict(shape),
+            "numerics": numerics(self.device),
         }
-        self.details |= {"shape": asdict(shape), "numerics": numerics(self.device)}
         return self
 
     def _new_network(self, shape: Shape) -> Network:
         with reproducible(self.device, self.seed):
             return self._kind(shape, self.size).to(self.device)
 
-    def _sampler(self, recordings: Sequence[Recording], stage: Stage) -> WindowSampler:
+    def _sampler(
+        self, recordings: Sequence[Recording], stage: Stage, shape: Shape
+    ) -> WindowSampler:
         rollout = min(stage.rollout or self.rollout, self.rollout)
-        return WindowSampler(recordings, self.context, rollout, self.device, not self.uses_stimulus)
+        zeroed = not self.uses_stimulus
+        return WindowSampler(recordings, self.context, rollout, self.device, zeroed, shape.features)
 
     def _forecast_error(self, stage: Stage, validation: WindowSampler) -> float:
         rank, processes = process_rank()
@@ -251,10 +261,9 @@ class Neural:
                 features = Features.of(
                     stimulus.part(blocks, steps), self.context, self.device, not self.uses_stimulus
                 )
-                past = torch.from_numpy(np.array(history[blocks, -self.context :], np.float32)).to(
-                    self.device
-                )
-                predicted[blocks, steps] = self.network(past, features).float().cpu().numpy()
+                past = torch.from_numpy(np.array(history[blocks, -self.context :], np.float32))
+                frames = self.network(past.to(self.device), features)
+                predicted[blocks, steps] = frames.float().cpu().numpy()
         return predicted
 
     def settings(self) -> dict[str, Any]:

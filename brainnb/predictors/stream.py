@@ -59,8 +59,10 @@ class Stream:
             return ask(start, self._steps)
         # A model without history makes one forecast of a run, from its first target on.
         if (needed := skipped + self._steps) > len(self._whole):
-            rows = self._run.stimulus.n_rows if self._run.stimulus else 0
-            self._whole = ask(self._first, max(2 * needed, rows))
+            run = self._run
+            shown = run.onset + run.stimulus.n_rows - self._first if run.stimulus else 0
+            longer = ask(self._first, shown if needed <= shown else 2 * needed)
+            self._whole = np.vstack([self._whole, longer[len(self._whole) :]])
         return self._whole[skipped:needed].copy()
 
     def push(self, frame: FloatArray) -> FloatArray | None:

@@ -20,11 +20,12 @@ from ..core.resources import progress
 from ..data.recording import Recording
 from ..data.sampling import sample_of
 from ..data.stimulus import Stimulus, take_rows
+from ..data.study import viewers_by_name
 from ..evaluate.predictor import Windows
 from ..evaluate.refresh import CONTEXT, check_lengths
 from ..evaluate.spectrum import Spectrum
 from ..linear.encoding import Encoder, fit_encoder
-from ..linear.shared_response import Denoiser, GroupResponse, viewers_by_name
+from ..linear.shared_response import Denoiser, GroupResponse
 from .departure import Departure, fit_departure
 
 # %% ../../nbs/api/predictors/template.ipynb #72d4185d
