@@ -41,6 +41,7 @@ def test_the_report_draws_every_figure_offline(run):
     with watched_page() as page:
         page.goto((run.folder / "report.html").as_uri())
         assert wait_for_figures(page)
+        assert not page.locator(".modebar-btn[data-title^=Share]").count()
 
 
 @pytest.mark.browser

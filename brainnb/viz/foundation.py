@@ -6,7 +6,8 @@
 __all__ = ['phases_figure', 'horizon_figure', 'response_figure', 'subjects_figure', 'identification_figure', 'confusion_figure',
            'traits_figure']
 
-# %% ../../nbs/api/viz/foundation.ipynb #93486594
+# %% ../../nbs/api/viz/foundation.ipynb #3f0e6891
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -16,8 +17,12 @@ from plotly.subplots import make_subplots
 from .theme import GREY, INK, PALETTE, as_text, line_styles, styled
 
 # %% ../../nbs/api/viz/foundation.ipynb #ff922652
-def _chance(figure: go.Figure, level: float) -> go.Figure:
-    figure.add_hline(level, line={"color": GREY, "dash": "dash", "width": 1})
+def _chance(figure: go.Figure, levels: Sequence[float]) -> go.Figure:
+    """Draw the levels side by side, each across an equal share of the width."""
+    for number, level in enumerate(levels):
+        span = {"x0": number / len(levels), "x1": (number + 1) / len(levels)}
+        figure.add_hline(level, line={"color": GREY, "dash": "dash", "width": 1})
+        figure.layout.shapes[-1].update(span)
     return figure.add_annotation(
         text="chance", x=1, xref="paper", xanchor="left", y=level, showarrow=False, font_color=GREY
     )
@@ -74,7 +79,7 @@ def response_figure(responses: pd.DataFrame) -> go.Figure:
 
 # %% ../../nbs/api/viz/foundation.ipynb #4af38316
 def subjects_figure(table: pd.DataFrame, title: str, by: str = "model") -> go.Figure:
-    """Each `model`'s `accuracy` for each `subject`, grouped `by` a column, with the mean `chance`."""
+    """Each `model`'s `accuracy` for each `subject`, grouped `by` a column, with each group's `chance`."""
     figure, lines = go.Figure(), line_styles(table.model)
     for name, own in table.groupby("model", sort=False):
         figure.add_box(
@@ -90,7 +95,9 @@ def subjects_figure(table: pd.DataFrame, title: str, by: str = "model") -> go.Fi
         )
     figure.update_layout(boxmode="overlay" if by == "model" else "group", showlegend=by != "model")
     figure.update_yaxes(title=title, range=[-0.03, 1.03])
-    return styled(_chance(figure, table.chance.mean())).update_layout(margin_r=70)
+    chances = table.groupby(by, sort=False).chance.mean()  # a shorter film is easier to guess in
+    figure.update_xaxes(type="category", categoryarray=[as_text(name) for name in chances.index])
+    return styled(_chance(figure, chances.tolist())).update_layout(margin_r=70)
 
 
 def identification_figure(top: pd.DataFrame) -> go.Figure:
@@ -113,7 +120,7 @@ def identification_figure(top: pd.DataFrame) -> go.Figure:
         )
     figure.update_xaxes(title="Window (s)", type="log", tickvals=first.seconds.unique())
     figure.update_yaxes(title="Share of windows identified", range=[0, 1.03])
-    return styled(_chance(figure, first.chance.iloc[0])).update_layout(legend_x=1.08)
+    return styled(_chance(figure, [first.chance.iloc[0]])).update_layout(legend_x=1.08)
 
 
 def confusion_figure(decoded: pd.DataFrame) -> go.Figure:

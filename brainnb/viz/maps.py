@@ -68,12 +68,10 @@ def _brain(picture: Picture, size: tuple[int, int], title: str, diverging: bool)
     centred = {"x": 0.5, "y": 0.5, "xanchor": "center", "yanchor": "middle", "sizex": 1, "sizey": 1}
     figure.add_layout_image(source=picture.shade, xref="paper", yref="paper", **centred)
     # Zooming would move the outlines from under their shading.
-    fixed = {
-        "dragmode": False,
-        "modebar_remove": ["zoomInGeo", "zoomOutGeo", "resetGeo", "pan", "select", "lasso"],
-    }
-    return styled(figure, height=round(0.8 * size[1])).update_layout(
-        margin={"l": 0, "r": 0, "t": 10, "b": 0}, showlegend=False, **fixed
+    modebar = styled(figure, height=round(0.8 * size[1])).layout.modebar
+    modebar.remove += ("zoomInGeo", "zoomOutGeo", "resetGeo", "pan", "select", "lasso")
+    return figure.update_layout(
+        margin={"l": 0, "r": 0, "t": 10, "b": 0}, showlegend=False, dragmode=False
     )
 
 

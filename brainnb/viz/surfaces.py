@@ -50,7 +50,8 @@ def patches_figure(tokenizer: Tokenizer, meshes: Mapping[str, Mesh]) -> go.Figur
         geometry = dict(
             zip("xyzijk", [*mesh.coordinates.T.astype(np.float32), *mesh.faces.T], strict=True)
         )
-        shade = _map_colours(labels[mesh.faces], len(tokenizer))[labels[mesh.faces[:, 0]]]
+        tokens = labels[mesh.faces[:, 0]]
+        shade = _map_colours(labels[mesh.faces], len(tokenizer))[tokens]
         look = {
             "colorscale": scale,
             "cmin": 0,
@@ -63,7 +64,8 @@ def patches_figure(tokenizer: Tokenizer, meshes: Mapping[str, Mesh]) -> go.Figur
             **look,
             intensity=shade,
             intensitymode="cell",
-            customdata=labels + 1,
+            customdata=tokens
+            + 1,  # where the colours are by triangle, the pointer finds a triangle
             hovertemplate="token %{customdata}<extra></extra>",
         )
         side = -1 if "left" in part.name else 1

@@ -8,7 +8,7 @@ __all__ = ['PALETTE', 'INK', 'GREY', 'SEQUENTIAL', 'DIVERGING', 'SLIDER_HEIGHT',
 # %% ../../nbs/api/viz/theme.ipynb #f926d19c
 import html
 from collections.abc import Iterable
-from itertools import cycle
+from itertools import chain, cycle
 from typing import Any
 
 import plotly.graph_objects as go
@@ -57,11 +57,14 @@ _LINES = {
 
 
 def line_styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A line style for each distinct name; unknown names take the colours that are left."""
+    """A line style for each distinct name; unknown names take the colours that are left, then dashes."""
     distinct = list(dict.fromkeys(names))
     taken = {_LINES[name]["color"] for name in distinct if name in _LINES}
-    free = cycle([colour for colour in PALETTE if colour not in taken])
-    return {name: _LINES.get(name) or {"color": next(free)} for name in distinct}
+    free = chain(
+        ({"color": colour} for colour in PALETTE if colour not in taken),
+        cycle({"color": c, "dash": dash} for dash in ("dashdot", "longdash") for c in PALETTE),
+    )
+    return {name: _LINES.get(name) or next(free) for name in distinct}
 
 # %% ../../nbs/api/viz/theme.ipynb #c2df8ea6
 def as_text(label: object) -> str:
@@ -84,5 +87,7 @@ def styled(figure: go.Figure, height: int = 420) -> go.Figure:
         font={"family": "system-ui, sans-serif", "size": 13, "color": INK},
         margin={"l": 60, "r": 20, "t": 40, "b": 50},
         hovermode="closest",
+        # This button would upload the figure, with its subjects' values, to plotly's servers.
+        modebar_remove=["sendChartToCloud"],
     )
     return figure.update_xaxes(**axes).update_yaxes(**axes).update_annotations(font_size=13)
