@@ -1,5 +1,7 @@
 """The explorers, driven from Python and in a real JupyterLab."""
 
+import json
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -49,10 +51,18 @@ def test_less_noise_makes_the_next_frame_easier():
 def test_a_comparison_shows_the_ticked_models():
     boxes, figure, *_ = compare_runs(STORED).children
     summary = brainnb.open_run(STORED).scores.summary()
-    for box in boxes.children:
+    for box in boxes.children[1:]:
         box.value = box.description == "gru"
     (shown,) = figure.select_traces({"visible": True})
     assert list(shown.y) == summary.r[summary.model == "gru"].tolist()
+    assert len({trace.marker.symbol for trace in figure.data}) == len(figure.data)
+
+
+def test_a_comparison_notices_other_data_under_the_same_parameters(tmp_path):
+    record = json.loads((shutil.copytree(STORED, tmp_path / "run") / "run.json").read_text())
+    assert "are the same" in compare_runs(STORED, tmp_path / "run").children[-1].value
+    (tmp_path / "run/run.json").write_text(json.dumps(record | {"inputs": {"study.tsv": "0"}}))
+    assert "checksum of the input" in compare_runs(STORED, tmp_path / "run").children[-1].value
 
 
 @pytest.mark.browser
@@ -60,7 +70,11 @@ def test_sliders_and_clicks_change_the_figures_in_jupyterlab(tmp_path):
     from website.outputs import experiment_run
 
     run = brainnb.open_run(experiment_run("regional").folder / "benchmark")
-    cells = f"import brainnb\nbrainnb.explore_run({str(run.folder)!r})", "brainnb.explore_hrf()"
+    cells = (
+        f"import brainnb\nbrainnb.explore_run({str(run.folder)!r})",
+        "brainnb.explore_hrf()",
+        f"brainnb.compare_runs({str(run.folder)!r}, {str(STORED)!r})",
+    )
     with notebook_in_lab(tmp_path, *cells) as page:
         cell = run_cell(page, 0)
         brain, series = (cell.locator(".js-plotly-plot").nth(n) for n in range(2))
@@ -76,3 +90,8 @@ def test_sliders_and_clicks_change_the_figures_in_jupyterlab(tmp_path):
         plot = cell.locator(".js-plotly-plot")
         seconds_to_change(plot, ".js-line", partial(nudge, cell, "Peak"))
         assert "6.5 s" in plot.locator(".gtitle").text_content()
+
+        cell = run_cell(page, 2)
+        plot = cell.locator(".js-plotly-plot")
+        seconds_to_change(plot, ".js-line", cell.get_by_text("rr-history", exact=True).click)
+        assert any("rr-history" in name for name in plot.locator(".legendtext").all_text_contents())
