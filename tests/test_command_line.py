@@ -16,6 +16,7 @@ from brainnb.core.settings import read_settings
 from brainnb.run.cli import main
 from brainnb.run.experiments import find_experiment
 from brainnb.run.folder import RunFolder
+from brainnb.run.record import write_table
 
 OWN_MODEL = """
 class Last:
@@ -137,13 +138,32 @@ def test_check_gives_the_estimate_for_a_job_beyond_memory(manifest, monkeypatch,
 
 
 def test_list_shows_every_parameter_and_the_notebooks_defaults_are_the_librarys(capsys):
-    assert main(["list"]) == 0
+    assert main(["list"]) == main(["list", "benchmark"]) == 0
     listing, experiment = capsys.readouterr().out, find_experiment("benchmark")
-    assert "hrf_simulation:" in listing
+    assert "hrf_simulation " in listing
     for name, default in experiment.defaults().items():
         assert name == "out" or f"  {name}=" in listing
         if name != "device" and hasattr(Benchmark, name):
             np.testing.assert_equal(default, getattr(Benchmark, name))
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("a,b", ["a", "b"]), ("['a', 'b']", ["a", "b"]), ("[ab]*,film[12]", ["[ab]*", "film[12]"])],
+)
+def test_a_list_may_be_in_brackets_and_a_pattern_keeps_its_own(typed, meant):
+    assert find_experiment("pretrain").convert({"held_out": typed})["held_out"] == meant
+
+
+def test_a_table_has_no_formula_and_its_numbers_stay_numbers(tmp_path):
+    write_table(tmp_path / "t.tsv", pd.DataFrame({"=a": [-0.5, "-b", None]}))
+    assert (tmp_path / "t.tsv").read_text().split() == ["'=a", "-0.5", "'-b", "n/a"]
+
+
+def test_a_run_never_replaces_one_of_another_experiment(tmp_path, capsys):
+    (tmp_path / "run.json").write_text('{"experiment": "benchmark"}')
+    assert main(["run", "regional", f"run={tmp_path}", "--out", str(tmp_path), "--overwrite"]) == 2
+    assert "holds a run of benchmark" in capsys.readouterr().err
 
 
 def test_paths_become_absolute_and_names_do_not(tmp_path, monkeypatch):
@@ -191,7 +211,7 @@ def test_overwriting_replaces_our_files_and_no_others(tmp_path):
     (tmp_path / "mine").write_text("keep")
     finish(RunFolder(tmp_path, overwrite=True), both="2")
     assert {p.name: p.read_text() for p in tmp_path.glob("[a-q]*")} == {"both": "2", "mine": "keep"}
-    with pytest.raises(InputError, match="has its own mine"):
+    with pytest.raises(InputError, match=r"has its own mine.* new results are in"):
         finish(RunFolder(tmp_path, overwrite=True), mine="lost")
     assert (tmp_path / "mine").read_text() == "keep"
 

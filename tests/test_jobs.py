@@ -20,8 +20,11 @@ from helpers import manifest_rows, planted_study, write_manifest
 
 from brainnb import Benchmark, InputError, Persistence, Ridge, Stimulus, Study, open_run
 from brainnb.analyses.jobs import JobsFailed
+from brainnb.analyses.representations import input_benchmarks
+from brainnb.core.devices import find_device
 from brainnb.run.cli import main
-from brainnb.run.folder import RunFolder
+from brainnb.run.folder import DryRun, RunFolder
+from brainnb.run.record import Run
 
 STUDY = planted_study()
 OWN_MODEL = """
@@ -106,6 +109,22 @@ def test_no_change_reuses_a_stale_result(benchmark):
     for name, value in settings.items():
         assert not benchmark(STUDY, ["rr-ar"], **{name: value}).plan().done.any(), name
     assert not benchmark(STUDY, {"rr-ar": partial(Ridge, rank=2)}).plan().done.any()
+
+
+def test_a_job_is_keyed_by_the_device_that_auto_finds(benchmark):
+    """On a GPU, size=auto is another network, which a fit from a CPU must not stand in for."""
+    benchmark(STUDY, ["persistence", "rr-ar"], device="auto").run()
+    assert benchmark(STUDY, ["rr-ar"], device=find_device("auto").type).plan().done.all()
+    with pytest.raises(InputError, match="Workers can differ"):
+        benchmark(STUDY, ["rr-ar"], device="auto", scheduler="tcp://127.0.0.1:8786")
+
+
+def test_a_dry_run_lists_the_jobs_of_every_condition(tmp_path):
+    run = Run("representations", {"dry_run": True, "out": str(tmp_path), "models": "rr-stim"})
+    options = run.options_for(input_benchmarks) | run.options_for(Benchmark)
+    next(input_benchmarks(STUDY, **options))[1].run()
+    with pytest.raises(DryRun, match=r"random \(4\) +rr-stim .* False\n\n1 of 2 jobs"):
+        run.stop_if_dry(input_benchmarks(STUDY, **options))
 
 
 def test_an_own_model_is_reused_only_while_its_code_is_the_same(benchmark, own_model):

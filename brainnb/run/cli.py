@@ -45,9 +45,11 @@ def _as_typed(value: Any) -> str:
 def _list(arguments: argparse.Namespace) -> None:
     from brainnb.run.experiments import find_experiment, list_experiments
 
-    for experiment in (
-        map(find_experiment, arguments.words) if arguments.words else list_experiments()
-    ):
+    if not arguments.words:
+        for experiment in list_experiments():
+            print(f"{experiment.name:<18}{experiment.purpose}")
+        print("\nFor an experiment's parameters: brainnb list NAME")
+    for experiment in map(find_experiment, arguments.words):
         print(f"{experiment.name}: {experiment.purpose}")
         for parameter in experiment.parameters.values():
             if parameter.name != "out":
@@ -128,16 +130,17 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"brainnb {brainnb.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    listing = commands.add_parser("list", help="show the experiments and their parameters")
-    listing.add_argument("words", nargs="*", metavar="EXPERIMENT", help="only these")
+    listing = commands.add_parser("list", help="show the experiments, or their parameters")
+    listing.add_argument("words", nargs="*", metavar="EXPERIMENT", help="show its parameters")
     listing.set_defaults(command=_list)
     check = commands.add_parser("check", help="list every problem in a study, without fitting")
     check.add_argument("data", metavar="DATA", help="a manifest, or a dataset such as hcp:FOLDER")
-    check.add_argument("words", nargs="*", metavar="name=value", help="parameters of the benchmark")
+    assignments: dict[str, Any] = {"nargs": "*", "default": [], "metavar": "name=value"}
+    check.add_argument("words", **assignments, help="parameters of the benchmark")
     check.set_defaults(command=_check)
     run = commands.add_parser("run", help="run an experiment and write its report")
     run.add_argument("experiment", metavar="EXPERIMENT")
-    run.add_argument("words", nargs="*", metavar="name=value", help="see `brainnb list`")
+    run.add_argument("words", **assignments, help="see `brainnb list EXPERIMENT`")
     run.add_argument("--out", metavar="DIR", help="by default, a new folder under results/")
     run.add_argument("--overwrite", action="store_true", help="replace a finished run in DIR")
     run.set_defaults(command=_run)

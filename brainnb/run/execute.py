@@ -49,6 +49,8 @@ def _execute(notebook: Path, parameters: dict[str, Any], executed: Path) -> Any:
             request_save_on_cell_execute=False,
             stderr_file=sys.stderr,
             store_widget_state=False,
+            # Jupyter interrupts a kernel to shut it down, which the kernel may log as an error.
+            extra_arguments=["--log-level=CRITICAL"],
             kernel_manager_class=_OwnKernel,
         )
     except DeadKernelError:
@@ -62,6 +64,14 @@ def _execute(notebook: Path, parameters: dict[str, Any], executed: Path) -> Any:
         raise RunFailed(f"{error.ename}: {error.evalue}\nThe traceback is in {executed}") from None
 
 
+def _refuse_another_experiment(out: Path, name: str) -> None:
+    """One run is often the input of the next, which must not take its place."""
+    if (out / RECORD).exists() and (held := read_json(out / RECORD).get("experiment")) != name:
+        raise InputError(
+            f"{out} holds a run of {held}, which a run of {name} never replaces. Name another folder."
+        )
+
+
 def run_experiment(
     name: str,
     parameters: Mapping[str, Any] | None = None,
@@ -71,13 +81,14 @@ def run_experiment(
     """Run an experiment into the folder `out`, by default a new one under `results`."""
     experiment, settings = find_experiment(name), read_settings()
     given = experiment.convert(parameters or {})
-    out = out or given.get("out") or settings.new_run_folder(name)
+    out = Path(out or given.get("out") or settings.new_run_folder(name)).expanduser().absolute()
+    _refuse_another_experiment(out, name)
     # Absolute paths let the executed notebook run again from its own folder.
     given = {
         key: experiment.parameters[key].absolute(v, settings.locate) for key, v in given.items()
     }
     given.pop("out", None)
-    folder = RunFolder(Path(out).expanduser().absolute(), overwrite or given.get("dry_run", False))
+    folder = RunFolder(out, overwrite or given.get("dry_run", False))
     os.environ[STAGING_VARIABLE] = str(folder.staging)
     try:
         try:

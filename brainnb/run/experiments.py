@@ -96,11 +96,11 @@ class Parameter:
         try:
             if typing.get_origin(self.kind) is not list:
                 return _parse(str(value).strip(), self.kind)
-            listed = isinstance(value, list | tuple | range)
-            items = [
-                str(item).strip(" '\"")
-                for item in (value if listed else str(value).strip("[]").split(","))
-            ]
+            listed = value
+            if not isinstance(value, list | tuple | range):
+                # Brackets may enclose the list, but those of film[12] are a pattern's.
+                listed = re.sub(r"^\[([^][]*)]$", r"\1", str(value).strip()).split(",")
+            items = [str(item).strip(" '\"") for item in listed]
             return [
                 _parse(item, typing.get_args(self.kind)[0])
                 for item in [*filter(None, items)] or [""]

@@ -25,6 +25,7 @@ _USUAL_FILES = (
     "recordings.parquet",
     "regions.parquet",
     "models",
+    "checkpoint",
     "tokenizer",
 )
 
@@ -99,7 +100,12 @@ class RunFolder:
 
     def publish(self) -> None:
         """Move the finished files into place."""
-        self.refuse_to_replace(_files_of(self.staging / RECORD))
+        try:
+            self.refuse_to_replace(_files_of(self.staging / RECORD))
+        except InputError as error:
+            raise InputError(
+                f"{error} The new results are in {self.staging}, until the next run here."
+            ) from None
         (self.staging / ".replaced").mkdir()
         self._swap()
         shutil.rmtree(self.staging)

@@ -8,6 +8,7 @@ __all__ = ['write_table', 'Run']
 # %% ../../nbs/api/run/record.ipynb #b52fba89
 import os
 import platform
+import re
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -20,28 +21,31 @@ from typing import Any
 
 import pandas as pd
 
-from ..analyses.benchmark import Benchmark
+from ..analyses.benchmark import Benchmark, Conditions
 from ..analyses.checks import Checks
 from ..analyses.jobs import plain
+from ..analyses.representations import Representations
 from ..analyses.result import BenchmarkResult
 from ..core.errors import InputError
 from ..core.files import atomic, write_json
 from ..core.settings import read_settings
+from ..data.study import Study
 from ..evaluate.scores import Scores
 from .experiments import find_experiment, options_for
 from .folder import CHECKPOINTS, JOBS, RECORD, DryRun, RunFolder
 from .stored import FORMAT_VERSION, STAGING_VARIABLE
 
-# %% ../../nbs/api/run/record.ipynb #0a535109
+# %% ../../nbs/api/run/record.ipynb #6c433cb2
+def _inert(value: Any) -> Any:
+    return re.sub(r"^(?=\s*[=+\-@])", "'", value) if isinstance(value, str) else value
+
+
 def write_table(target: Path, table: pd.DataFrame) -> None:
     """Write a TSV file in which text stays text and a missing value is `n/a`."""
     text = table.select_dtypes(exclude=["number", "bool"])
-    inert = {
-        name: text[name].astype(str).str.replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
-        for name in text
-    }
+    inert = {name: text[name].map(_inert, na_action="ignore") for name in text}
     with atomic(target) as scratch:
-        table.assign(**inert).to_csv(
+        table.assign(**inert).rename(columns=_inert).to_csv(
             scratch, sep="\t", index=False, na_rep="n/a", float_format="%.8g"
         )
 
@@ -81,15 +85,20 @@ class Run:
         absolute = {name: folder.absolute() for name, folder in folders.items()}
         return options_for(function, vars(self.parameters) | absolute)
 
-    def fit(self, benchmark: Benchmark, checks: Checks = False) -> BenchmarkResult:
-        """Run a benchmark, and save its models. With `dry_run`, stop with a list of its jobs."""
+    def stop_if_dry(self, conditions: Conditions, checks: Checks = False) -> None:
+        """With `dry_run`, stop with a list of the benchmarks' jobs."""
         if getattr(self.parameters, "dry_run", False):
-            plan = benchmark.plan(checks)
+            plans = ((own, benchmark.plan(checks)) for own, benchmark in conditions)
+            plan = pd.concat(pd.DataFrame(own | dict(jobs)) for own, jobs in plans)
             if self._folder:
                 self._folder.abandon()
                 self._folder.release()
             table = plan.to_string(index=False, float_format="{:.1f}".format)
             raise DryRun(f"{table}\n\n{(~plan.done).sum()} of {len(plan)} jobs are still to do.")
+
+    def fit(self, benchmark: Benchmark, checks: Checks = False) -> BenchmarkResult:
+        """Run a benchmark and save its models, unless this is a dry run."""
+        self.stop_if_dry([({}, benchmark)], checks)
         return benchmark.run(self.path("models"), checks)
 
     def path(self, name: str) -> Path:
@@ -111,13 +120,20 @@ class Run:
         self.save_table("summary", scores.summary())
         scores.save(self.staging)
 
+    def save_tokenizer(self, study: Study) -> None:
+        """Keep what averaged the study's images, if anything did, for maps and for other data."""
+        if study.tokenizer:
+            study.tokenizer.save(self.path("tokenizer"))
+
     def finish_benchmark(
-        self, result: BenchmarkResult, findings: Sequence[str] = (), **results: Any
+        self,
+        result: BenchmarkResult | Representations,
+        findings: Sequence[str] = (),
+        **results: Any,
     ) -> None:
         """Save a benchmark's scores, and `finish` with its notes, folds, fits and further `findings`."""
         self.save_scores(result.scores)
-        if result.study.tokenizer:  # with it, any region's score can be put back on the brain
-            result.study.tokenizer.save(self.path("tokenizer"))
+        self.save_tokenizer(result.study)
         summary = f"Mean r of the test subjects, by refresh interval\n{result.scores}"
         results |= {
             "folds": result.folds,

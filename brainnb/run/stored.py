@@ -105,6 +105,6 @@ class StoredRun:
 
 def open_run(folder: str | os.PathLike[str]) -> StoredRun:
     """Open the folder of a finished run."""
-    if not Path(folder, RECORD).exists():
+    if not ((folder := Path(folder).expanduser()) / RECORD).exists():
         raise InputError(f"{folder} has no {RECORD}, so it is not a finished run.")
-    return StoredRun(Path(folder), read_versioned(Path(folder, RECORD), FORMAT_VERSION))
+    return StoredRun(folder, read_versioned(folder / RECORD, FORMAT_VERSION))

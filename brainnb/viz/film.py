@@ -17,6 +17,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from ..analyses.representations import is_control
 from ..core.arrays import FloatArray
 from ..data.components import Components
 from ..stimulus.extraction import Features
@@ -77,11 +78,7 @@ def features_figure(features: Features, count: int = 8) -> go.Figure:
     figure.update_xaxes(range=[0, film.bins / RATE]).update_xaxes(title="Seconds", row=rows)
     return styled(figure, height=110 + 150 * rows)
 
-# %% ../../nbs/api/viz/film.ipynb #a1e1f94f
-def _is_control(label: str) -> bool:
-    return label.startswith("random (")
-
-
+# %% ../../nbs/api/viz/film.ipynb #b1e6a89c
 def inputs_figure(summary: pd.DataFrame) -> go.Figure:
     """Each input's accuracy at the longest refresh interval, with the SD between subjects."""
     last = summary[summary.refresh == summary.refresh.cat.categories[-1]]
@@ -95,7 +92,7 @@ def inputs_figure(summary: pd.DataFrame) -> go.Figure:
             x=own.r,
             y=[as_text(label) for label in own.inputs],
             error_x={"array": own.sd, "thickness": 1, "width": 2},
-            marker_color=[GREY if _is_control(label) else PALETTE[0] for label in own.inputs],
+            marker_color=[GREY if is_control(label) else PALETTE[0] for label in own.inputs],
             orientation="h",
             hovertemplate="%{y}: %{x:.3f}<extra></extra>",
             row=1,
@@ -112,7 +109,7 @@ def lags_figure(lags: pd.DataFrame) -> go.Figure:
         "inputs", sort=False
     ):
         line = (
-            {"color": GREY, "dash": "dot"} if _is_control(str(label)) else {"color": next(colours)}
+            {"color": GREY, "dash": "dot"} if is_control(str(label)) else {"color": next(colours)}
         )
         figure.add_scatter(x=own.seconds, y=own.explained, name=as_text(label), line=line)
     return styled(
