@@ -97,6 +97,21 @@ def test_names_stay_on_their_columns_and_no_count_becomes_data(tmp_path, save, h
     assert list(series.header) == header
 
 
+@given(st.lists(st.floats(), min_size=2, max_size=60), st.sampled_from(["%r", "%.18e", "%.30f"]))
+def test_plain_and_untidy_text_give_the_very_numbers_that_were_written(tmp_path_factory, x, form):
+    path, lines = tmp_path_factory.mktemp("text") / "bold.csv", [f"{form % v},n/a\n" for v in x]
+    for remark in ("", "# the end,\n"):
+        path.write_text("".join(["V1,A1\n", *lines, remark]))
+        np.testing.assert_array_equal(
+            read_series(path).values, [[float(form % v), np.nan] for v in x]
+        )
+
+
+def test_a_repeated_header_of_numbers_is_not_a_frame(tmp_path):
+    (tmp_path / "bold.csv").write_text(2 * pd.DataFrame(VALUES).to_csv(index=False))
+    np.testing.assert_array_equal(read_series(tmp_path / "bold.csv").values, [*VALUES, *VALUES])
+
+
 def test_a_frame_that_equals_the_header_is_kept(tmp_path):
     faces = [[1, 0, 0], [0, 1, 2], [3, 0, 1], [0, 0, 0]]
     pd.DataFrame(faces).to_csv(tmp_path / "faces.csv", index=False)

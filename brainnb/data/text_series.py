@@ -8,11 +8,15 @@ __all__ = ['first_skip', 'read_text_series']
 # %% ../../nbs/api/data/text_series.ipynb #cc80d0d5
 import re
 from collections import Counter
-from itertools import compress
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import compress, tee
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..core.arrays import FloatArray
 from ..core.errors import InputError
@@ -58,42 +62,45 @@ def _whole(cell: str) -> int | None:
     return int(number) if number is not None and number >= 0 and number.is_integer() else None
 
 
-def _is_numeric_header(first: list[str], rest: list[_Line]) -> bool:
+def _is_numeric_header(first: list[str], rest: Iterable[_Line]) -> bool:
     named = [cell for cell in first if _INDEX.fullmatch(cell) or _SECONDS.fullmatch(cell)]
     ids = [number for cell in first if (number := _whole(cell)) is not None]
     if len(named) + len(set(ids)) < len(first):
         return False
     if any(named) or first == ["", "0"]:
         return True
+    frames = (cells for _, cells in rest if any(cells))
     if not "".join(first).isdigit():
-        fractional = all(None in map(_whole, cells) for _, cells in rest)
-        return len(ids) > 2 and ids == sorted(ids) and fractional
-    if all(re.search("[.,nN]", "".join(cells)) for _, cells in rest if any(cells)):
-        return len(ids) > 1
-    return len(ids) > 2 and ids[0] < 2 and ids == list(range(ids[0], ids[0] + len(ids)))
+        return len(ids) > 2 and ids == sorted(ids) and all(None in map(_whole, f) for f in frames)
+    if len(ids) > 2 and ids[0] < 2 and ids == list(range(ids[0], ids[0] + len(ids))):
+        return True
+    return len(ids) > 1 and all(re.search("[.,nN]", "".join(frame)) for frame in frames)
 
 
-def _header_and_body(path: Path, rows: list[_Line]) -> tuple[list[str], list[_Line]]:
-    start = next((place for place, (_, cells) in enumerate(rows) if _is_data(cells)), None)
-    if start is None:
+def _header_and_first_row(path: Path, rows: Iterator[_Line]) -> tuple[list[str], _Line]:
+    """Takes from `rows` only as many as tell a header from a frame."""
+    above = []
+    for row in rows:
+        if _is_data(first := row[1]):
+            break
+        above.append(first[1:] if first[0] == "#" else first)
+    else:
         raise InputError(
             f"{path} holds no rows of numbers. Write them plainly, without thousands separators."
         )
-    stop = max(place for place, (_, cells) in enumerate(rows, 1) if any(cells))
-    body = rows[start:stop]
-    if len(body) > 1 and _is_numeric_header(body[0][1], body[1:]):
-        return [cell if (n := _whole(cell)) is None else str(n) for cell in body[0][1]], body[1:]
-    width = max(place for place, cell in enumerate(body[0][1], 1) if cell)
-    above = [cells[1:] if cells[0] == "#" else cells for _, cells in rows[:start]]
+    following, rest = tee(rows)
+    if (second := next(following, None)) and _is_numeric_header(first, rest):
+        return first, second
+    width = max(place for place, cell in enumerate(first, 1) if cell)
     # Names fill a row, unlike a title, and differ, unlike a row of units.
     filled = [cells for cells in above if sum(map(bool, cells)) >= max(width - 1, min(width, 2))]
     if filled:
         names = max(
             reversed(filled),
-            key=lambda cells: min(len(set(cells)), width) * (len(cells) <= len(body[0][1])),
+            key=lambda cells: min(len(set(cells)), width) * (len(cells) <= len(first)),
         )
-        return [names[0].lstrip("# "), *names[1:]], body
-    return [], body
+        return [names[0].lstrip("# "), *names[1:]], row
+    return [], row
 
 # %% ../../nbs/api/data/text_series.ipynb #631339cc
 def _check_rows(path: Path, body: list[_Line]) -> None:
@@ -167,6 +174,48 @@ def _values(path: Path, body: list[_Line]) -> FloatArray:
             values[frame] = numbers
     return values
 
+
+def _checked_values(
+    path: Path, header: list[str], body: list[_Line]
+) -> tuple[list[str], FloatArray, list[int]]:
+    """The names, the values and their lines, without comments, remarks or a repeated header."""
+    while len(body) > 1 and not any(body[-1][1]):
+        body.pop()
+    if all(len(cells) == 1 for _, cells in body):
+        _check_lone_column(path, header, body)
+    # Among whole numbers, a row such as 0, 1, 2 is a frame even if the header is the same.
+    texts = ("".join(cells) for _, cells in body if not _is_comment(cells))
+    whole = header and _is_data(header) and not any(re.search("[.,]", text) for text in texts)
+    body = [
+        (n, cells) for n, cells in body if (whole or cells != header) and not _is_comment(cells)
+    ]
+    if not body:
+        raise InputError(f"{path} has a header but no rows.")
+    _check_rows(path, body)
+    header, body = _without_remarks(header, body)
+    _check_commas(path, body)
+    width = len(body[0][1])
+    named = [] if any(header[width:]) else header
+    while (
+        width > 1 and not any(cells[width - 1] for _, cells in body) and not any(named[width - 1 :])
+    ):
+        width -= 1  # the rows end in a separator
+    return named, _values(path, body)[:, :width], [number for number, _ in body]
+
+# %% ../../nbs/api/data/text_series.ipynb #1889d7d9
+def _plain_values(lines: list[str], separator: str, header: list[str]) -> FloatArray | None:
+    """The lines' values if they fill several columns with numbers, and the header is not among them."""
+    rows = pc.split_pattern(pa.array(filter(None, lines), pa.large_string()), separator)
+    widths = pc.list_value_length(rows).unique().to_pylist()
+    if len(widths) != 1 or widths == [1] or (header and separator.join(header) in lines):
+        return None
+    try:
+        cells = rows.flatten()
+        values = pc.if_else(pc.equal(cells, "n/a"), "nan", cells).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return values.to_numpy().reshape(len(rows), -1)
+
 # %% ../../nbs/api/data/text_series.ipynb #696ae0f4
 def first_skip(counts: FloatArray) -> int | None:
     """The first row at which a count or a clock jumps ahead or goes back."""
@@ -183,21 +232,21 @@ def _counts_rows(column: FloatArray, named: bool) -> bool:
     return bool(steady or (steps == 1).mean() > 0.8)
 
 
-def _with_header(
-    values: FloatArray, header: list[str], body: list[_Line]
-) -> tuple[FloatArray, list[str]]:
-    """Match the names to the columns. What has too many or too few words is a title."""
+def _column_names(header: list[str], values: FloatArray) -> list[str]:
+    """A name for each column, or none: what has too many or too few words is a title."""
     width = values.shape[1]
-    header = [] if any(header[width:]) else header
-    while not any(cells[width - 1] for _, cells in body) and not any(header[width - 1 :]):
-        width -= 1  # the rows end in a separator
     if header and len(header) == width - 1 and _counts_rows(values[:, 0], named=False):
         header = ["", *header]  # R leaves out the heading of its row names
-    return values[:, :width], header[:width] if len(header) >= width else []
+    if len(header) < width or any(header[width:]):
+        return []
+    return [
+        name if name.isdigit() or (number := _whole(name)) is None else str(number)
+        for name in header[:width]
+    ]
 
 
 def _index_columns(
-    path: Path, values: FloatArray, header: list[str], body: list[_Line]
+    path: Path, values: FloatArray, header: list[str], lines: list[int]
 ) -> list[int]:
     places = [place for place, name in enumerate(header or [""]) if _INDEX.fullmatch(name)]
     places = [place for place in places if _counts_rows(values[:, place], named=bool(header))]
@@ -206,7 +255,7 @@ def _index_columns(
     for place in places:
         if (row := first_skip(counts := values[:, place])) is not None:
             raise InputError(
-                f"{path}, line {body[row][0]}: column {place + 1} counts the rows, but goes from "
+                f"{path}, line {lines[row]}: column {place + 1} counts the rows, but goes from "
                 f"{counts[row - 1]:g} to {counts[row]:g}. Give one run in order, with n/a in the "
                 "other cells of a censored frame. Call a column of time stamps `time`."
             )
@@ -217,16 +266,15 @@ def read_text_series(path: Path) -> tuple[FloatArray, tuple[str, ...], FloatArra
     """The numbers in a text table, and the names of its columns and its `time` if it has them."""
     lines = read_text(path).splitlines()
     require_memory(16 * path.stat().st_size, f"Reading {path}", "Save it as .npy.")
-    header, body = _header_and_body(path, list(split_rows(path, lines, _separator(lines))))
-    if all(len(cells) == 1 for _, cells in body):
-        _check_lone_column(path, header, body)
-    repeated = None if header and _is_data(header) else header  # a frame may equal 0, 1, 2
-    body = [(n, cells) for n, cells in body if cells != repeated and not _is_comment(cells)]
-    _check_rows(path, body)
-    header, body = _without_remarks(header, body)
-    _check_commas(path, body)
-    values, header = _with_header(_values(path, body), header, body)
-    dropped = _index_columns(path, values, header, body)
+    rows = partial(split_rows, path, lines, separator := _separator(lines))
+    header, (start, _) = _header_and_first_row(path, rows())
+    if (values := _plain_values(lines[start - 1 :], separator, header)) is None:
+        body = [row for row in rows() if row[0] >= start]
+        header, values, numbers = _checked_values(path, header, body)
+    else:
+        numbers = [number for number, line in enumerate(lines[start - 1 :], start) if line]
+    header = _column_names(header, values)
+    dropped = _index_columns(path, values, header, numbers)
     clock = next((place for place, name in enumerate(header) if _SECONDS.fullmatch(name)), None)
     times = None
     if clock is not None and len(header) > len(dropped) + 1:
