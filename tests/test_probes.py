@@ -190,6 +190,23 @@ def test_traits_that_are_whole_numbers_score_as_they_do_with_a_decimal_point(che
     np.testing.assert_array_equal(scores.loc["whole"], scores.loc["decimal"])
 
 
+def test_a_trait_that_no_pretraining_subject_has_is_cross_validated_among_the_rest(checkpoint):
+    study = planted_study(subjects=44, frames=40, films=1)
+    probed = freeze(study, QUICK, checkpoint)
+    seen = [*probed.model.exposure.train, *probed.model.exposure.validation]
+    new = sorted(probed.tested)[:24]
+    study = Study(
+        r.updated(family=f"{new.index(r.subject) // 3}" if r.subject in new else None)
+        for r in study
+    )
+    alone = pd.DataFrame({"memory": np.random.default_rng(0).normal(size=24)}, new)
+    scores = [
+        predict_traits(study, traits, QUICK, checkpoint, permutations=19)[0]
+        for traits in (alone, alone.reindex([*seen, *new]))
+    ]
+    pd.testing.assert_frame_equal(*scores)
+
+
 def test_a_run_that_censoring_cuts_in_two_counts_once_in_a_subjects_description():
     rng = np.random.default_rng(0)
     same, opposite = (rng.normal(size=(201, 1)) * [1, sign] for sign in (1, -1))

@@ -33,7 +33,7 @@ _WITH_ANATOMY = {name for name in PRESETS if name.startswith("hcp")} - {"hcp-dem
 
 
 @cache
-def simulated_cohort(tokenizer: str | None = None) -> DenseCohort:
+def simulated_cohort(tokenizer: str | None) -> DenseCohort:
     """Forty subjects in 64 patches, or in the tokens of a saved tokenizer."""
     if tokenizer:
         tokens = load_tokenizer(find_input(tokenizer))
@@ -138,4 +138,4 @@ def open_traits(phenotypes: str | None, traits: Sequence[str], data: str) -> pd.
         raise InputError(
             "Give phenotypes=FILE: a table with a `subject` column and a column for each trait."
         )
-    return simulated_cohort().traits.to_frame()
+    return simulated_cohort(None).traits.to_frame()

@@ -61,15 +61,11 @@ def _subject_rows(subjects: Sequence[str], context: int, view: View) -> FloatArr
 
 
 def _folds(
-    probes: Iterable[Probed], subjects: Sequence[str], groups: IntArray, cross_validate: bool
-) -> Iterator[tuple[str, FloatArray, BoolArray]]:
-    for probed in probes:
-        unseen = np.isin(subjects, list(probed.tested))
-        tests = outer_folds(subjects, groups, probed.tested) if cross_validate else [unseen]
-        for name, rows in probed.describe(
-            partial(_subject_rows, subjects, probed.model.size.context), "fc"
-        ):
-            yield from ((name, rows, test) for test in tests)
+    probed: Probed, subjects: Sequence[str], groups: IntArray, cross_validate: bool
+) -> list[BoolArray]:
+    if cross_validate:
+        return outer_folds(subjects, groups, probed.tested)
+    return [np.isin(subjects, list(probed.tested))]
 
 # %% ../../nbs/api/probes/traits.ipynb #dad2273a
 def _score(predicted: FloatArray, targets: FloatArray) -> dict[str, Any]:
@@ -130,11 +126,14 @@ def predict_traits(
         for t, own in known.items()
     }
     predicted: dict[tuple[str, str], FloatArray] = {}
-    for name, rows, fold in _folds(probes, subjects, groups, cross_validate=bool(checkpoint)):
-        for trait, own in known.items():
-            x, y, test = rows[own], targets[trait], fold[own]
-            held_out = predicted.setdefault((trait, name), np.full_like(y, np.nan))
-            held_out[test] = ridge_probe(x[~test], y[~test], groups[own][~test], x[test])
+    for probed in probes:
+        describe = partial(_subject_rows, subjects, probed.model.size.context)
+        for name, rows in probed.describe(describe, "fc"):
+            for trait, own in known.items():
+                x, y, families = rows[own], targets[trait], groups[own]
+                held_out = predicted.setdefault((trait, name), np.full_like(y, np.nan))
+                for test in _folds(probed, list(traits.index[own]), families, bool(checkpoint)):
+                    held_out[test] = ridge_probe(x[~test], y[~test], families[~test], x[test])
     scores = [
         {"trait": trait, "model": name} | _score(own, targets[trait])
         for (trait, name), own in predicted.items()
