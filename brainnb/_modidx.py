@@ -1064,8 +1064,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'brainnb/foundation/corpus.py'),
                                            'brainnb.foundation.corpus.Corpus.part': ( 'api/foundation/corpus.html#corpus.part',
                                                                                       'brainnb/foundation/corpus.py'),
-                                           'brainnb.foundation.corpus.Corpus.save_tokenizer': ( 'api/foundation/corpus.html#corpus.save_tokenizer',
-                                                                                                'brainnb/foundation/corpus.py'),
                                            'brainnb.foundation.corpus.Corpus.table': ( 'api/foundation/corpus.html#corpus.table',
                                                                                        'brainnb/foundation/corpus.py'),
                                            'brainnb.foundation.corpus._held_out_stimuli': ( 'api/foundation/corpus.html#_held_out_stimuli',

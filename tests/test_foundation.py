@@ -36,7 +36,7 @@ from brainnb.foundation.crops import CropSampler
 from brainnb.foundation.exposure import Exposure
 from brainnb.foundation.model import scale_runs
 from brainnb.foundation.sizes import SIZES
-from brainnb.foundation.sources import open_anatomy
+from brainnb.foundation.sources import open_anatomy, open_studies
 from brainnb.linear.design import Span
 from brainnb.probes.forecasts import LinearBaselines, error_table, forecast_errors, mean_errors
 from brainnb.probes.retrieval import learned_delay, needs_hrf, retrieve
@@ -304,6 +304,13 @@ def test_other_tokens_are_refused(saved):
     assert np.array_equal(model.backbone.neighbours, tokenizers[0].neighbours(8))
     with pytest.raises(InputError, match="another tokenizer or atlas than the checkpoint"):
         model.prepare(other)
+
+
+def test_an_option_goes_only_to_a_dataset_that_has_a_use_for_it():
+    (study,) = open_studies("simulated-dense", task="rest")
+    assert {recording.task for recording in study} == {"rest"}
+    with pytest.raises(InputError, match="no use for space"):
+        open_studies("simulated-dense", space="T1w")
 
 
 def test_anatomy_is_joined_to_tokens_by_name(tmp_path):

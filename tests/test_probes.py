@@ -195,10 +195,6 @@ def test_a_trait_that_no_pretraining_subject_has_is_cross_validated_among_the_re
     probed = freeze(study, QUICK, checkpoint)
     seen = [*probed.model.exposure.train, *probed.model.exposure.validation]
     new = sorted(probed.tested)[:24]
-    study = Study(
-        r.updated(family=f"{new.index(r.subject) // 3}" if r.subject in new else None)
-        for r in study
-    )
     alone = pd.DataFrame({"memory": np.random.default_rng(0).normal(size=24)}, new)
     scores = [
         predict_traits(study, traits, QUICK, checkpoint, permutations=19)[0]

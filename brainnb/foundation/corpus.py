@@ -9,7 +9,6 @@ __all__ = ['Z_SCORED', 'Corpus']
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -128,11 +127,6 @@ class Corpus:
             test = [*s.test, *(r for r in [*s.train, *s.validation] if r.subject in tested)]
             splits.append(Split([r for r in fitted if r not in validation], validation, test))
         return cls(studies, splits, anatomy or {}, sorted(held))
-
-    def save_tokenizer(self, folder: Path) -> None:
-        """Write the tokenizer, if the data were images, so that other data can be read in the same way."""
-        if tokenizer := self.studies[0].tokenizer:
-            tokenizer.save(folder)
 
     def part(self, name: str) -> list[Recording]:
         """The `train`, `validation` or `test` recordings of all studies."""

@@ -33,7 +33,7 @@ _WITH_ANATOMY = {name for name in PRESETS if name.startswith("hcp")} - {"hcp-dem
 
 
 @cache
-def simulated_cohort(tokenizer: str | None) -> DenseCohort:
+def simulated_cohort(tokenizer: str | None = None) -> DenseCohort:
     """Forty subjects in 64 patches, or in the tokens of a saved tokenizer."""
     if tokenizer:
         tokens = load_tokenizer(find_input(tokenizer))
@@ -51,6 +51,9 @@ def open_studies(
     censor: float | None = None,
     features: str | None = None,
     families: str | None = None,
+    timing: str | None = None,
+    task: str | None = None,
+    space: str | None = None,
     encoders: Sequence[str] = ("auto",),
     device: str | None = None,
 ) -> list[Study]:
@@ -58,8 +61,14 @@ def open_studies(
     names = [data] if isinstance(data, str) else list(data)
     if len(set(names)) < len(names):
         raise InputError("A dataset is given twice. List each once.")
-    options: dict[str, Any] = {"features": features, "families": families}
-    options["encoders"] = [name for name in encoders if name != "auto"]
+    options: dict[str, Any] = {
+        "features": features,
+        "families": families,
+        "timing": timing,
+        "task": task,
+        "space": space,
+        "encoders": [name for name in encoders if name != "auto"],
+    }
     given = {key: value for key, value in options.items() if value}
     if [name.lower() for name in names] == [SIMULATED]:
         if regions or atlas or given or censor is not None:
@@ -84,6 +93,9 @@ def open_comparison(
     confounds: Sequence[str] = ("auto",),
     censor: float | None = None,
     families: str | None = None,
+    timing: str | None = None,
+    task: str | None = None,
+    space: str | None = None,
 ) -> Study | None:
     """The same `data` in the atlas or tokenizer `compare`; or a manifest of the same runs."""
     if not compare:
@@ -92,7 +104,9 @@ def open_comparison(
     if path.suffix.lower() in (".tsv", ".csv"):
         return open_studies(compare, confounds=confounds, censor=censor)[0]
     atlas, tokenizer = (None, compare) if path.is_dir() else (compare, None)
-    return open_studies(data, None, atlas, tokenizer, confounds, censor, families=families)[0]
+    return open_studies(
+        data, None, atlas, tokenizer, confounds, censor, None, families, timing, task, space
+    )[0]
 
 # %% ../../nbs/api/foundation/sources.ipynb #63009871
 def open_anatomy(
