@@ -13,16 +13,16 @@ import pandas as pd
 
 from ..core.cache import Cache
 from ..core.errors import InputError
-from ..core.settings import read_settings
+from ..core.settings import find_input
 from ..simulate.film import VERSION, write_film
 from ..stimulus.extraction import Features, films_in
 
 # %% ../../nbs/api/analyses/features.ipynb #be671948
 def choose_films(media: str | None, transcript: str | None) -> list[tuple[Path, Path | None]]:
     """Each film with its transcript, for `extract_all`. Without `media`, a generated film."""
-    locate, cache = read_settings().locate, Cache()
+    cache = Cache()
     if media:
-        films = films_in(locate(Path(media)))
+        films = films_in(find_input(media))
     elif not (films := [cache.path("generated-film", VERSION) / "generated.mp4"])[0].exists():
         with cache.writing(films[0].parent) as scratch:
             write_film(scratch / films[0].name, height=120)
@@ -30,7 +30,7 @@ def choose_films(media: str | None, transcript: str | None) -> list[tuple[Path, 
         raise InputError(
             "transcript is for one film. Put each film's beside it, as FILM.srt or FILM.transcript.tsv."
         )
-    return [(film, locate(Path(transcript)) if transcript else None) for film in films]
+    return [(film, find_input(transcript) if transcript else None) for film in films]
 
 
 def features_table(films: Sequence[Features]) -> pd.DataFrame:
