@@ -36,6 +36,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'brainnb.analyses.checks.check_data': ( 'api/analyses/checks.html#check_data',
                                                                                  'brainnb/analyses/checks.py')},
             'brainnb.analyses.cluster': { 'brainnb.analyses.cluster._do': ('api/analyses/cluster.html#_do', 'brainnb/analyses/cluster.py'),
+                                          'brainnb.analyses.cluster._require_code': ( 'api/analyses/cluster.html#_require_code',
+                                                                                      'brainnb/analyses/cluster.py'),
                                           'brainnb.analyses.cluster._unpack': ( 'api/analyses/cluster.html#_unpack',
                                                                                 'brainnb/analyses/cluster.py'),
                                           'brainnb.analyses.cluster.on_cluster': ( 'api/analyses/cluster.html#on_cluster',

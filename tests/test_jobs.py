@@ -269,6 +269,10 @@ def test_dask_workers_give_the_same_scores_even_when_one_is_killed(words, own_mo
     with LocalCluster(n_workers=2, **options) as cluster:
         scheduler = f"scheduler={cluster.scheduler_address}"
         assert main([*words, scheduler, "--out", str(tmp_path / "there")]) == 0
+        (own_model / "fragile.py").write_text(OWN_MODEL.replace("return ", "return -"))
+        where = {"jobs": tmp_path / "jobs", "scheduler": cluster.scheduler_address}
+        with pytest.raises(InputError, match="another version of fragile"):
+            Benchmark(STUDY, ["fragile:Fragile"], **where).run()
     here, there = open_run(tmp_path / "here"), open_run(tmp_path / "there")
     assert not (own_model / "fuse").exists()
     assert_same_scores(here.scores, there.scores)

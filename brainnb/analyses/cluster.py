@@ -8,39 +8,55 @@ __all__ = ['Item', 'on_cluster']
 # %% ../../nbs/api/analyses/cluster.ipynb #f3ef8fb2
 import pickle
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
 
-import brainnb
 from ..core.errors import InputError
 from ..core.files import require_file
 from ..data.fingerprint import code_digest
+
+# %% ../../nbs/api/analyses/cluster.ipynb #d3968696
+@cache
+def _require_code(module: str, expected: str) -> None:
+    try:
+        found = code_digest(import_module(module))
+    except ImportError as error:
+        raise InputError(
+            f"A Dask worker cannot import {module} ({error}). Put its folder on the workers' PYTHONPATH."
+        ) from None
+    if found != expected:
+        raise InputError(
+            f"A Dask worker may have another version of {module}, or of a file beside it. Give all the "
+            "same, and restart the workers and this process."
+        )
 
 # %% ../../nbs/api/analyses/cluster.ipynb #397d5d14
 Item = TypeVar("Item")
 _ONE_AT_A_TIME = threading.Lock()  # seeds and the memory estimate are for a whole process
 
 
-def _unpack(work: bytes, code: str) -> Callable[[Item], object]:
-    if code_digest(brainnb) != code:
-        raise InputError(
-            "A Dask worker has another version of brainnb. Install the same on all, and restart them."
-        )
+def _unpack(work: bytes, code: dict[str, str]) -> Callable[[Item], object]:
+    for module, expected in code.items():
+        _require_code(module, expected)
     return pickle.loads(work)
 
 
-def _do(work: Callable[[Item], object], item: Item) -> None:
+def _do(work: Callable[[Item], object], item: Item, code: dict[str, str]) -> None:
+    for module, expected in code.items():  # another worker may have unpacked the work
+        _require_code(module, expected)
     with _ONE_AT_A_TIME:
         work(item)
 
 
 def on_cluster(
-    scheduler: str, work: Callable[[Item], object], items: Sequence[Item]
+    scheduler: str, work: Callable[[Item], object], items: Sequence[Item], modules: Iterable[str]
 ) -> Iterator[tuple[Item, Exception | None]]:
     """Each item as its work ends, with the error if it failed.
 
-    `scheduler` is an address, or the path of a Dask scheduler file.
+    `scheduler` is an address, or the path of a Dask scheduler file. `modules` define the models.
     """
     try:
         import cloudpickle
@@ -55,9 +71,14 @@ def on_cluster(
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from None
     with client:
-        shared = client.submit(_unpack, cloudpickle.dumps(work), code_digest(brainnb), pure=False)
+        # What a script or a notebook defines travels with the work.
+        own = [name for name in modules if name.partition(".")[0] not in ("__main__", "brainnb")]
+        code = {name: code_digest(import_module(name)) for name in ["brainnb", *own]}
+        shared = client.submit(_unpack, cloudpickle.dumps(work), code, pure=False)
+        if unfit := shared.exception():
+            raise unfit
         futures = {
-            client.submit(_do, shared, item, pure=False, priority=-place): item
+            client.submit(_do, shared, item, code, pure=False, priority=-place): item
             for place, item in enumerate(items)
         }
         for future in as_completed(futures, loop=client.loop):

@@ -166,7 +166,10 @@ class Work:
         with self.store.claimed() if self.store and not process_rank()[0] else nullcontext():
             pending = self._pending(jobs)
             if scheduler and pending:
-                ended = on_cluster(scheduler, self.do, pending)
+                modules = [
+                    getattr(own, "func", own).__module__ for own in self.constructors.values()
+                ]
+                ended = on_cluster(scheduler, self.do, pending, modules)
             else:
                 ended = self._in_turn(do_here, pending)
             if failures := {job: e for job, e in progress(ended, "Jobs", len(pending)) if e}:
