@@ -16,6 +16,7 @@ from brainnb import (
     Scaling,
     Stimulus,
     read_manifest,
+    simulate_study,
 )
 from brainnb.core.arrays import LazyArray
 
@@ -175,3 +176,18 @@ def test_features_scaled_onto_disk_give_the_same_scores(monkeypatch):
     monkeypatch.setattr("brainnb.data.scaling.MOST_HELD_VALUES", 0)
     assert isinstance(Scaling.fit(study).apply(study)[0].stimulus.stored, LazyArray)
     assert scores() == in_memory
+
+
+@pytest.mark.parametrize(("room", "solvers"), [(2**40, 6), (0, 10)])
+def test_ridges_that_share_a_solver_score_as_they_do_alone(monkeypatch, room, solvers):
+    study = simulate_study(subjects=8)
+    models = ["rr-ar-rank2", "rr-ar", "rr-ar-rank5", "rr-ar-banded", "rr-history"]
+    options = {"refresh": [1, 8], "folds": 2, "lag": 3}
+    alone = [Benchmark(study, [name], **options).run().scores.table() for name in models]
+    made, make = [], Ridge._solver
+    monkeypatch.setattr(Ridge, "_solver", lambda *given: made.append(1) or make(*given))
+    monkeypatch.setattr("brainnb.analyses.work.free_memory", lambda device: room)
+    together = Benchmark(study, models, **options).run()
+    np.testing.assert_array_equal(together.scores.table(), np.vstack(alone))
+    assert len(made) == solvers
+    assert together.models["rr-ar"].predictor.shared is None

@@ -14,6 +14,7 @@ from brainnb.core.settings import read_settings
 from brainnb.data.regions import ColumnMap, Regions, read_regions
 from brainnb.data.series import read_series
 from brainnb.data.tables import read_table
+from brainnb.datasets.common import read_families
 
 VALUES = np.random.default_rng(0).normal(size=(12, 4)).round(6)
 NAMES = ["V1", "A 1", "M1", "S1"]
@@ -283,3 +284,11 @@ def test_settings_come_from_the_nearest_file(tmp_path):
     (tmp_path / "settings.ini").write_text("[brainnb]\nresult = out\n")
     with pytest.raises(InputError, match="Did you mean 'results'"):
         read_settings(tmp_path)
+
+
+def test_a_subject_in_two_families_is_refused(tmp_path):
+    (path := tmp_path / "families.csv").write_text("Subject,Family_ID\n1,a\n2,a\n1,a\n")
+    assert read_families(path) == {"1": "a", "2": "a"}
+    path.write_text("Subject,Family_ID\n1,a\n2,a\n1,b\n")
+    with pytest.raises(InputError, match="line 4: 1 is in two families"):
+        read_families(path)

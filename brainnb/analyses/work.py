@@ -8,7 +8,7 @@ __all__ = ['Work']
 # %% ../../nbs/api/analyses/work.ipynb #e650781a
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,7 +21,8 @@ from .checks import CONTROLS, DATA_CHECKS, Checks, check_data
 from .cluster import on_cluster
 from .folds import Fold, Preparation
 from .jobs import CannotStore, Job, JobsFailed, JobStore, Outcome
-from ..core.devices import find_device
+from .sharing import Shared, can_share, shared_solvers, sharing
+from ..core.devices import find_device, free_memory
 from ..core.errors import InputError
 from ..core.resources import process_rank, progress
 from ..data.fingerprint import code_digest, digest, recording_digests
@@ -116,14 +117,28 @@ class Work:
             self._prepared[number] = self.preparation(self.study, self.splits[number])
         return self._prepared[number]
 
-    def _outcome(self, job: Job) -> Outcome:
+    def _problems(self) -> dict[str, Hashable]:
+        """Each ridge model's problem, if there is room to keep its solver while it is scored."""
+        ridges: dict[str, Any] = {
+            name: build(constructor, **self.options)
+            for name, constructor in self.constructors.items()
+            if can_share(constructor)
+        }
+        return {
+            name: ridge.problem
+            for name, ridge in ridges.items()
+            if 2 * self.memory(name, "cpu")[1] < free_memory(ridge.device)
+        }
+
+    def _outcome(self, job: Job, shared: Shared | None) -> Outcome:
         fold, context = self._fold(job.fold), self.preparation.context
         if job.control and job.model == DATA_CHECKS:
             tested = {r.stimulus_name for split in self.splits for r in split.test}
             return Outcome(check_data(fold, tested))
         started = time.perf_counter()
         predictor = build(self._constructor(job), **self.options, seed=job.seed)
-        predictor.fit(list(fold.data.train), list(fold.data.validation))
+        with sharing(predictor, shared):
+            predictor.fit(list(fold.data.train), list(fold.data.validation))
         fitted, model, scores = time.perf_counter(), fold.model(job.model, predictor), None
         if test := covered(predictor, fold.data.test):
             labels = model.regions, job.model, job.seed, job.fold
@@ -139,9 +154,9 @@ class Work:
         }
         return Outcome(record, scores, model)
 
-    def do(self, job: Job) -> Outcome:
+    def do(self, job: Job, shared: Shared | None = None) -> Outcome:
         """Do a job here and now, and store it."""
-        outcome = self._outcome(job)
+        outcome = self._outcome(job, shared)
         if self.store and not process_rank()[0]:
             self.store.write(self.key(job), outcome)
         return outcome
@@ -158,7 +173,7 @@ class Work:
             return save_to / name if save_to and not job.control else None
 
         def do_here(job: Job) -> None:
-            outcome = self.do(job)
+            outcome = self.do(job, solvers.pop(job, None))
             if not self.store and (folder := place(job)):
                 outcome.save_model(folder)
             fresh[job] = outcome if job in firsts else replace(outcome, model=None)
@@ -171,6 +186,7 @@ class Work:
                 ]
                 ended = on_cluster(scheduler, self.do, pending, modules)
             else:
+                solvers = shared_solvers(pending, self._problems())
                 ended = self._in_turn(do_here, pending)
             if failures := {job: e for job, e in progress(ended, "Jobs", len(pending)) if e}:
                 raise self._failure(failures, len(jobs)) from next(iter(failures.values()))

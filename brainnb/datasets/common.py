@@ -27,8 +27,14 @@ def read_families(path: Path | None) -> dict[str, str]:
     """Each subject's family, from a table such as HCP's restricted one."""
     aliases = {"family_id": "family", "participant_id": "subject"}
     rows = read_table(path, ["subject", "family"], aliases) if path else []
-    pairs = ((row.identifier("subject"), row.identifier("family")) for row in rows)
-    return {subject: family for subject, family in pairs if subject and family}
+    families: dict[str, str] = {}
+    for row in rows:
+        subject, family = row.identifier("subject"), row.identifier("family")
+        if subject and family and families.setdefault(subject, family) != family:
+            raise InputError(
+                f"{path}, line {row.line}: {subject} is in two families. Keep one row."
+            )
+    return families
 
 
 def require_runs(runs: Sequence[object] | Mapping[str, object], root: Path, expected: str) -> None:

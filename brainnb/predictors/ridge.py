@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['LinearMap', 'Ridge']
 
-# %% ../../nbs/api/predictors/ridge.ipynb #9c9ce3ac
-from collections.abc import Mapping, Sequence
+# %% ../../nbs/api/predictors/ridge.ipynb #128dc3a0
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -93,6 +93,7 @@ class Ridge(Penalised):
     """
 
     uncovered = "there are no stimulus features"
+    shared: dict[Hashable, Any] | None = None
 
     def __init__(
         self,
@@ -110,6 +111,17 @@ class Ridge(Penalised):
         self.uses_history, self.uses_stimulus, self.rank = history, stimulus, rank
         self.device, self._lags = find_device(device), context if history else 0
 
+    @property
+    def problem(self) -> Hashable:
+        """What determines the design, besides the runs."""
+        return self.uses_history, self.uses_stimulus, self.context, self.device
+
+    def _once(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        kept = {} if self.shared is None else self.shared
+        if key not in kept:
+            kept[key] = compute()
+        return kept[key]
+
     def _design(self, train: Sequence[Recording]) -> Design:
         return Design(train, self.context, self._lags, self.uses_stimulus, self.device)
 
@@ -119,7 +131,9 @@ class Ridge(Penalised):
 
     def prepare(self, train: Sequence[Recording]) -> Solver:
         """Do the work that all penalties share."""
-        design = self._design(train)
+        return self._once("solver", lambda: self._solver(self._design(train)))
+
+    def _solver(self, design: Design) -> Solver:
         solver, needed = choose_solver(design)
         job = f"Ridge on {design.n_rows:,} rows of {design.n_history + design.n_features:,} columns"
         way_out = "Use fewer regions or features, or a shorter context."
@@ -128,7 +142,9 @@ class Ridge(Penalised):
 
     def solve(self, prepared: Solver, penalty: float) -> LinearMap:
         """The model for one penalty."""
-        parts = {"weights": (weights := prepared.coefficients(penalty) * prepared.scale[:, None])}
+        solution = self._once(penalty, lambda: prepared.coefficients(penalty))
+        parts = {"weights": (weights := solution * prepared.scale[:, None])}
+        del solution
         at_mean = torch.cat([prepared.history_mean, prepared.feature_mean]) @ weights
         if self.rank is not None and self.rank < weights.shape[1]:
             leading = torch.linalg.eigh(prepared.cross().T @ weights)[1][:, -self.rank :]
