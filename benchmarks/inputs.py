@@ -42,13 +42,13 @@ SIZES = {
         surfaces={"cortical": 68},
     ),
     "large": Size(
-        subjects=61,
-        regions=430,
+        subjects=37,
+        regions=310,
         tr=0.8,
-        frames={"a": 610, "b": 733, "c": 422, "rest": 500},
+        frames={"a": 510, "b": 633, "c": 322, "rest": 400},
         widths={"video": 900, "audio": 260, "text": 140},
         series="npy",
-        film_seconds=420,
+        film_seconds=280,
         film_height=360,
         dense_frames=370,
         surfaces={
