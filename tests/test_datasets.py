@@ -433,6 +433,8 @@ def test_any_fmriprep_folder(tmp_path, atlases):
     assert ([r.stimulus_name for r in study[:2]], study.tr) == (["film_run-1", None], 2)
     assert len(opened(space="MNI152NLin2009cAsym", task="film")) == 4
     assert benchmarked(study, ["rr-ar"]).scores.summary().r.notna().all()
+    with pytest.raises(InputError, match="Leave out censor"):
+        open_study("simulated-dense", censor=0.5)
     with pytest.raises(InputError, match="has no use for timing"):
         opened(timing="x")
 

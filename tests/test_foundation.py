@@ -27,6 +27,7 @@ from brainnb import (
     build_tokenizer,
     fsaverage5,
     load_foundation,
+    run_experiment,
 )
 from brainnb.data.response import convolve_hrf
 from brainnb.foundation import pretraining
@@ -40,6 +41,7 @@ from brainnb.foundation.sources import open_anatomy, open_studies
 from brainnb.linear.design import Span
 from brainnb.probes.forecasts import LinearBaselines, error_table, forecast_errors, mean_errors
 from brainnb.probes.retrieval import learned_delay, needs_hrf, retrieve
+from brainnb.run.folder import DryRun
 
 STUDY = planted_study(subjects=10, frames=300)
 QUICK = Pretraining(updates=4)
@@ -350,7 +352,7 @@ def test_each_fault_in_a_table_of_anatomy_is_named(tmp_path):
 
 
 def test_an_interrupted_phase_resumes_to_the_same_weights(tmp_path, monkeypatch):
-    corpus, options = Corpus.of([STUDY]), Pretraining(updates=8, checkpoints=tmp_path)
+    corpus, options = Corpus.of([STUDY]), Pretraining(updates=8, jobs=tmp_path)
     draw, turns = CropSampler.draw, []
 
     def interrupted(self, size, batches, *seed):
@@ -365,16 +367,46 @@ def test_an_interrupted_phase_resumes_to_the_same_weights(tmp_path, monkeypatch)
     resumed = options.forecasting(corpus)
     assert turns.count((1,)) == 1
     np.testing.assert_equal(
-        weights(resumed), weights(replace(options, checkpoints=None).forecasting(corpus))
+        weights(resumed), weights(replace(options, jobs=None).forecasting(corpus))
     )
 
 
 def test_a_dataset_that_moves_from_training_to_validation_does_not_resume(tmp_path):
-    options = replace(QUICK, checkpoints=tmp_path)
+    options = replace(QUICK, jobs=tmp_path)
     a, b, c = ([scale_runs(STUDY[:1])[0].updated(subject=name)] for name in "ABC")
     for train, validation in (([a, b], [c]), ([a], [b, c])):
         options.fit(SIZES["tiny"], train, validation, STUDY.regions)
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_finished_phases_are_listed_as_done_and_not_trained_again(tmp_path, monkeypatch):
+    corpus = Corpus.of([STUDY])
+
+    def both_phases(**options):
+        pretraining = Pretraining(**{"updates": 2, "jobs": tmp_path} | options)
+        model = pretraining.multimodal(pretraining.forecasting(corpus), corpus)
+        return model, pretraining.plan().done.tolist()
+
+    assert both_phases(dry_run=True)[1] == [False, False]
+    assert not list(tmp_path.iterdir())
+    Pretraining(updates=2, jobs=tmp_path).forecasting(corpus)
+    assert both_phases(dry_run=True)[1] == [True, False]
+    first, _ = both_phases()
+    monkeypatch.setattr("brainnb.nn.training._update", None)
+    again, _ = both_phases()
+    np.testing.assert_equal(weights(again), weights(first))
+    assert again.phases == first.phases
+    assert both_phases(dry_run=True)[1] == [True, True]
+    for change in ({"seed": 1}, {"updates": 3}, {"batch": 1}, {"backend": "torch"}):
+        assert both_phases(dry_run=True, **change)[1] == [False, False]
+
+
+def test_a_dry_run_of_phenotypes_lists_a_backbone_for_each_fold(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAINNB_MEMORY_GIB", "2")  # too little to train, but not to plan
+    parameters = {"dry_run": True, "size": "scaled", "folds": 2}
+    with pytest.raises(DryRun, match=r"(forecasting +scaled +64 .* False\n){2}\n2 of 2 jobs"):
+        run_experiment("phenotypes", parameters, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_size_that_cannot_fit_is_refused(monkeypatch):

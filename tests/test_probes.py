@@ -15,7 +15,7 @@ from brainnb.data.events import Event
 from brainnb.probes.decoding import labelled_crops
 from brainnb.probes.fingerprints import identify, ranks, top_k
 from brainnb.probes.nested import PENALTIES, outer_folds, ridge_probe
-from brainnb.probes.traits import _subject_rows, family_permutations, predict_traits
+from brainnb.probes.traits import TraitProbe, _subject_rows, family_permutations, freeze_folds
 from brainnb.probes.views import View, connectivity, freeze
 
 QUICK = Pretraining(updates=2)
@@ -182,11 +182,16 @@ def test_the_matched_model_may_be_validated_on_runs_of_its_training_subjects():
     assert probed.rival.losses().equals(probed.model.losses())
 
 
+def predict_traits(study, traits, checkpoint=None, permutations=19):
+    probe = TraitProbe(study, traits, permutations)
+    return probe.predict(freeze_folds(study, QUICK, checkpoint, folds=2))
+
+
 def test_traits_that_are_whole_numbers_score_as_they_do_with_a_decimal_point(checkpoint):
     study = planted_study(subjects=30, frames=40, films=1)
     ratings = pd.Series(np.random.default_rng(0).integers(1, 6, 30), [r.subject for r in study])
     traits = pd.DataFrame({"whole": ratings, "decimal": ratings.astype(float)})
-    scores = predict_traits(study, traits, QUICK, checkpoint, permutations=19)[0].set_index("trait")
+    scores = predict_traits(study, traits, checkpoint)[0].set_index("trait")
     np.testing.assert_array_equal(scores.loc["whole"], scores.loc["decimal"])
 
 
@@ -197,7 +202,7 @@ def test_a_trait_that_no_pretraining_subject_has_is_cross_validated_among_the_re
     new = sorted(probed.tested)[:24]
     alone = pd.DataFrame({"memory": np.random.default_rng(0).normal(size=24)}, new)
     scores = [
-        predict_traits(study, traits, QUICK, checkpoint, permutations=19)[0]
+        predict_traits(study, traits, checkpoint)[0]
         for traits in (alone, alone.reindex([*seen, *new]))
     ]
     pd.testing.assert_frame_equal(*scores)
@@ -213,18 +218,20 @@ def test_a_run_that_censoring_cuts_in_two_counts_once_in_a_subjects_description(
 
 def test_too_few_subjects_for_phenotypes_are_refused_with_the_way_out(checkpoint):
     study = planted_study(subjects=30)
-    traits = pd.DataFrame({"memory": np.arange(15.0)}, [f"{n:02}" for n in range(1, 16)])
-    with pytest.raises(InputError, match=r"7 held-out subjects are too few.*once for each fold"):
-        predict_traits(study, traits, QUICK, checkpoint)
+    traits = pd.DataFrame({"memory": np.arange(25.0)}, [f"{n:02}" for n in range(1, 26)])
+    with pytest.raises(InputError, match=r"17 held-out subjects are too few.*once for each fold"):
+        predict_traits(study, traits, checkpoint)
+    with pytest.raises(InputError, match=r"15 held-out subjects are too few.*Add subjects"):
+        TraitProbe(study, traits[:15])
     with pytest.raises(InputError, match="Spell them alike"):
-        predict_traits(study, traits.rename(index="sub-{}".format), QUICK)
+        predict_traits(study, traits.rename(index="sub-{}".format))
 
 
 def test_permutation_tests_of_traits_that_are_noise_hold_their_error_rate():
     study, rng = planted_study(subjects=24, frames=40, films=1), np.random.default_rng(0)
     traits = pd.DataFrame(rng.normal(size=(24, 40)), sorted({r.subject for r in study}))
     traits.iloc[0, 0] = np.nan
-    scores, predictions, _ = predict_traits(study, traits, QUICK, folds=2, permutations=99)
+    scores, predictions, _ = predict_traits(study, traits, permutations=99)
     assert (scores.p <= 0.05).mean() < 0.12
     assert 0.35 < scores.p.mean() < 0.65
     assert (

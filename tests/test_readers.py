@@ -113,6 +113,16 @@ def test_a_repeated_header_of_numbers_is_not_a_frame(tmp_path):
     np.testing.assert_array_equal(read_series(tmp_path / "bold.csv").values, [*VALUES, *VALUES])
 
 
+def test_rising_parcel_ids_above_whole_numbers_are_a_header(tmp_path):
+    ids = [2, 4, 5, 7, 8, 10, 11, 12, 13, 17, 1001, 1002]
+    counts = np.random.default_rng(0).integers(9000, 11000, (30, 12))
+    pd.DataFrame(counts, columns=ids).to_csv(path := tmp_path / "bold.csv", index=False)
+    assert read_series(path).header == tuple(map(str, ids))
+    np.testing.assert_array_equal(read_series(path).values, counts)
+    np.savetxt(path, np.sort(counts), "%d", ",")
+    assert len(read_series(path).values) == 30
+
+
 def test_a_frame_that_equals_the_header_is_kept(tmp_path):
     faces = [[1, 0, 0], [0, 1, 2], [3, 0, 1], [0, 0, 0]]
     pd.DataFrame(faces).to_csv(tmp_path / "faces.csv", index=False)

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import compress, tee
+from itertools import compress, pairwise, tee
 from pathlib import Path
 from typing import TypeAlias
 
@@ -62,6 +62,11 @@ def _whole(cell: str) -> int | None:
     return int(number) if number is not None and number >= 0 and number.is_integer() else None
 
 
+def _falls_somewhere(cells: list[str]) -> bool:
+    numbers = (number for cell in cells if (number := _number(cell)) is not None)
+    return any(later < earlier for earlier, later in pairwise(numbers))
+
+
 def _is_numeric_header(first: list[str], rest: Iterable[_Line]) -> bool:
     named = [cell for cell in first if _INDEX.fullmatch(cell) or _SECONDS.fullmatch(cell)]
     ids = [number for cell in first if (number := _whole(cell)) is not None]
@@ -74,7 +79,11 @@ def _is_numeric_header(first: list[str], rest: Iterable[_Line]) -> bool:
         return len(ids) > 2 and ids == sorted(ids) and all(None in map(_whole, f) for f in frames)
     if len(ids) > 2 and ids[0] < 2 and ids == list(range(ids[0], ids[0] + len(ids))):
         return True
-    return len(ids) > 1 and all(re.search("[.,nN]", "".join(frame)) for frame in frames)
+    rising = len(ids) > 9 and ids == sorted(ids)
+    return len(ids) > 1 and all(
+        re.search("[.,nN]", "".join(frame)) or (rising and _falls_somewhere(frame))
+        for frame in frames
+    )
 
 
 def _header_and_first_row(path: Path, rows: Iterator[_Line]) -> tuple[list[str], _Line]:

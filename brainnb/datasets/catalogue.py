@@ -53,6 +53,10 @@ def _simulated(root: Path, reading: Reading) -> Study:
 def _simulated_dense(root: Path, reading: Reading, task: str = "*") -> Study:
     from brainnb.simulate.dense import DenseCohort
 
+    if reading.censor is not None or (reading.regions and not reading.tokenizer):
+        raise InputError(
+            "data=simulated-dense has no motion, and names its own tokens. Leave out censor and regions."
+        )
     study = DenseCohort.on_fsaverage5(reading.tokenizer).study()
     if not (runs := [r for r in study if fnmatch(str(r.task), task)]):
         raise unknown_name("task", task, sorted({str(r.task) for r in study}))

@@ -7,8 +7,9 @@ __all__ = ['Datasets', 'digest_of_runs', 'Pretraining', 'with_features']
 
 # %% ../../nbs/api/foundation/pretraining.ipynb #71df7070
 import math
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from torch import Tensor
 from ..core.arrays import BoolArray, FloatArray, IntArray
 from ..core.devices import find_device, free_memory
 from ..core.errors import InputError
-from ..core.resources import process_rank, require_memory
+from ..core.resources import GIB, process_rank, require_memory
 from ..core.settings import find_input
 from ..data.fingerprint import digest, fingerprint
 from ..data.recording import Recording
@@ -36,6 +37,7 @@ from .neighbours import find_neighbours
 from .sizes import Size, find_size
 from ..kernels.operations import find_backend
 from ..linear.design import spans_of
+from ..nn.checkpoints import Log, read_log
 from ..nn.mamba import State
 from ..nn.parallel import share_of
 from ..nn.training import Task, autocast, numerics, reproducible, train_stage
@@ -95,8 +97,10 @@ class Pretraining:
         Fixes the initial weights and the crops.
     backend
         The kernels to use.
-    checkpoints
-        A folder from which a killed phase resumes.
+    jobs
+        A folder that keeps each phase, finished or not.
+    dry_run
+        Only list the phases in `plan`. One that is not done leaves the weights untrained.
     """
 
     size: str = "auto"
@@ -105,7 +109,9 @@ class Pretraining:
     seed: int = 0
     backend: str = "auto"
     device: str = "cpu"
-    checkpoints: Path | None = None
+    jobs: str | os.PathLike[str] | None = None
+    dry_run: bool = False
+    _planned: list[tuple] = field(default_factory=list, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.seed < 0 or any(
@@ -114,6 +120,13 @@ class Pretraining:
             raise InputError("Give seed from 0 up, and updates and batch from 1 up or as none.")
         find_size(self.size)
         find_backend(self.backend, find_device(self.device))
+        if self.dry_run and process_rank()[1] > 1:
+            raise InputError("A dry run needs only one process. Leave out torchrun.")
+
+    def plan(self) -> pd.DataFrame:
+        """The phases that a dry run has met, whether each is `done`, and the memory of its training."""
+        columns = ["phase", "size", "tokens", "runs", "updates", "GiB", "done"]
+        return pd.DataFrame(self._planned, columns=columns)
 
     def forecasting(self, corpus: Corpus) -> FoundationModel:
         """Phase 1, from random weights."""
@@ -192,10 +205,10 @@ class Pretraining:
         model.backbone.size = size
         stage, batches = size.stage(name)
         needed = model.backbone.memory_needed(math.ceil(size.batch / process_rank()[1]), where)
-        way_out = "Use a smaller batch or size, or more processes."
-        require_memory(
-            needed, f"Training at size={size.name}, batch={size.batch}", way_out, free_memory(where)
-        )
+        if not self.dry_run:
+            job = f"Training at size={size.name}, batch={size.batch}"
+            way_out = "Use a smaller batch or size, or more processes."
+            require_memory(needed, job, way_out, free_memory(where))
         runs = [[recording for own in part for recording in own] for part in (train, validation)]
         fixed = checks.draw(size, min(max(batches // 4, 4), 64), self.seed)
         task = Task(
@@ -206,20 +219,28 @@ class Pretraining:
             validate=lambda: _Loss(model, checks, anatomy).mean(fixed),
         )
         path = None
-        if self.checkpoints:
+        if self.jobs:
             content = digest([[t.numpy() for t in networks.state_dict().values()], dict(anatomy)])
             counts = [[len(own) for own in part] for part in (train, validation)]
             hrf = model.alignment and model.alignment.hrf
-            key = fingerprint((size, self.seed, where.type, hrf, counts, content), chain(*runs))
-            path = Path(self.checkpoints, f"{key}-{name}.safetensors")
-        log = train_stage(networks.to(where), task, stage, self.seed, path, f"mamba {size.name}")
-        if not log.epochs:
+            settings = size, self.seed, where.type, backend.name, hrf, counts, content
+            path = Path(self.jobs, f"{fingerprint(settings, chain(*runs))}-{name}.safetensors")
+        updates, log = stage.epochs * batches * size.chunks, Log()
+        if self.dry_run:
+            log = read_log(path) if path else log
+            shape = len(model.regions), len(runs[0]), updates
+            self._planned.append((name, size.name, *shape, needed / GIB, bool(log.ending)))
+        # A dry run reads a finished phase too, since the next one's key has its weights.
+        if log.ending or not self.dry_run:
+            label = f"mamba {size.name}"
+            log = train_stage(networks.to(where), task, stage, self.seed, path, label)
+        if log.ending and not log.epochs:
             raise InputError(
                 f"Training on {name} became non-finite at once. Check the scale of the data."
             )
         phase = {
             "name": name,
-            "updates": stage.epochs * batches * size.chunks,
+            "updates": updates,
             "seed": self.seed,
             "backend": backend.name,
             "runs": digest_of_runs(*runs),

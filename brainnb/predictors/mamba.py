@@ -71,7 +71,7 @@ class MambaForecaster:
             self.epochs * frames / (self.size.batch * self.size.chunk)
         )
         pretraining = Pretraining(
-            updates=updates, seed=self.seed, device=str(self.device), checkpoints=self.checkpoints
+            updates=updates, seed=self.seed, device=str(self.device), jobs=self.checkpoints
         )
         regions = Regions.numbered(train[0].n_regions)
         model = pretraining.fit(self.size, [train], [validation], regions, self.tokenizer)

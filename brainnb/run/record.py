@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import pandas as pd
 
@@ -89,12 +89,17 @@ class Run:
         """With `dry_run`, stop with a list of the benchmarks' jobs."""
         if getattr(self.parameters, "dry_run", False):
             plans = ((own, benchmark.plan(checks)) for own, benchmark in conditions)
-            plan = pd.concat(pd.DataFrame(own | dict(jobs)) for own, jobs in plans)
-            if self._folder:
-                self._folder.abandon()
-                self._folder.release()
-            table = plan.to_string(index=False, float_format="{:.1f}".format)
-            raise DryRun(f"{table}\n\n{(~plan.done).sum()} of {len(plan)} jobs are still to do.")
+            self.stop_with(pd.concat(pd.DataFrame(own | dict(jobs)) for own, jobs in plans))
+
+    def stop_with(self, plan: pd.DataFrame) -> NoReturn:
+        """End a dry run with its `plan`: a row for each job, which says whether it is `done`."""
+        if self._folder:
+            self._folder.abandon()
+            self._folder.release()
+        if plan.empty:
+            raise DryRun("There is nothing to train.")
+        table = plan.to_string(index=False, float_format="{:.1f}".format)
+        raise DryRun(f"{table}\n\n{(~plan.done).sum()} of {len(plan)} jobs are still to do.")
 
     def fit(self, benchmark: Benchmark, checks: Checks = False) -> BenchmarkResult:
         """Run a benchmark and save its models, unless this is a dry run."""
