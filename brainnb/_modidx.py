@@ -587,7 +587,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'brainnb.data.tables.Row.number': ('api/data/tables.html#row.number', 'brainnb/data/tables.py'),
                                      'brainnb.data.tables._column_names': ('api/data/tables.html#_column_names', 'brainnb/data/tables.py'),
                                      'brainnb.data.tables._find_header': ('api/data/tables.html#_find_header', 'brainnb/data/tables.py'),
-                                     'brainnb.data.tables._has_decimal_commas': ( 'api/data/tables.html#_has_decimal_commas',
+                                     'brainnb.data.tables._with_decimal_marks': ( 'api/data/tables.html#_with_decimal_marks',
                                                                                   'brainnb/data/tables.py'),
                                      'brainnb.data.tables.column_name': ('api/data/tables.html#column_name', 'brainnb/data/tables.py'),
                                      'brainnb.data.tables.read_table': ('api/data/tables.html#read_table', 'brainnb/data/tables.py'),

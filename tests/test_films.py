@@ -125,6 +125,13 @@ def film(tmp_path):
     return write_film(tmp_path / "film.mp4", seconds=12)
 
 
+def test_a_film_whose_tags_are_not_utf8_opens(film):
+    content, duration = film.read_bytes(), open_film(film).duration
+    assert b"Lavf" in content
+    film.write_bytes(content.replace(b"Lavf", "Café".encode("latin-1")))
+    assert open_film(film).duration == duration
+
+
 def test_features_are_cached_by_content(film, tmp_path, monkeypatch):
     first = np.array(extract_features(film)["pixels"])
     with monkeypatch.context() as patch:

@@ -11,6 +11,7 @@ from scipy.io import savemat
 
 from brainnb import InputError
 from brainnb.core.settings import read_settings
+from brainnb.data.phenotypes import read_phenotypes
 from brainnb.data.regions import ColumnMap, Regions, read_regions
 from brainnb.data.series import read_series
 from brainnb.data.tables import read_table
@@ -121,6 +122,26 @@ def test_rising_parcel_ids_above_whole_numbers_are_a_header(tmp_path):
     np.testing.assert_array_equal(read_series(path).values, counts)
     np.savetxt(path, np.sort(counts), "%d", ",")
     assert len(read_series(path).values) == 30
+
+
+@pytest.mark.parametrize(
+    ("rows", "volumes"),
+    [
+        ("01;0,5;1 200,5\n02;1;1 800", [1200.5, 1800]),
+        ("01;0,5;1,25\n02;1;1,800", [1.25, 1.8]),
+        ("01;1,2;0.500\n02;3,4;1.800", [0.5, 1.8]),
+        ("01;0,5;950\n02;1;1.800", None),
+        ("01;0.5;1.200,5\n02;1;1.800", None),
+        ("01;0.5;1,25\n02;1;1,800", None),
+    ],
+)
+def test_thousands_are_never_read_as_decimals(tmp_path, rows, volumes):
+    (path := tmp_path / "traits.csv").write_text(f"subject;other;volume\n{rows}")
+    if volumes:
+        assert read_phenotypes(path).volume.tolist() == volumes
+    else:
+        with pytest.raises(InputError, match=r"line 3: volume '1.800' is ambiguous"):
+            read_phenotypes(path)
 
 
 def test_a_frame_that_equals_the_header_is_kept(tmp_path):

@@ -29,7 +29,7 @@ def shared_solvers(jobs: Sequence[Job], problems: Mapping[str, Hashable]) -> dic
 
     Pop a job's when it starts, and the memory is freed when the last of them ends.
     """
-    shared = {}
+    shared: dict[Job, Shared] = {}
     for (_, problem), group in groupby(
         jobs, lambda job: (job.fold, not job.control and problems.get(job.model))
     ):

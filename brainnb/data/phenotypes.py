@@ -27,7 +27,7 @@ def _plain(name: str) -> str:
 def _numeric(rows: Sequence[Row], column: str) -> bool:
     cells = [text for row in rows if (text := row.get(column))]
     return 2 * sum(
-        bool(re.fullmatch(r"[-+−]?[\d.,]+([eE][-+]?\d+)?", text)) for text in cells
+        bool(re.fullmatch(r"[-+−]?[\d.,'\s]+([eE][-+]?\d+)?", text)) for text in cells
     ) > len(cells)
 
 

@@ -19,7 +19,8 @@ from ..core.files import read_text
 # %% ../../nbs/api/data/tables.ipynb #0d1225d0
 SEPARATORS = "\t;|, "
 MISSING = frozenset({"n/a", "na", "nan", "#n/a"})
-_AMBIGUOUS = r"-?[1-9]\d{0,2},\d{3}"
+_AMBIGUOUS = r"[-−]?[1-9]\d{0,2}[.,]\d{3}"
+_DECIMAL = re.compile(r"[-−]?\d+(?:([.,'\s])\d{3})*(?!\1)([.,])\d+")
 _NUMERIC_ID = re.compile(r"(\d+|\d{1,3}(,\d{3})+)(\.0+)?")
 
 
@@ -47,7 +48,8 @@ class Row:
 
     line: int
     cells: Mapping[str, str]
-    decimal_commas: bool = False  # whether other cells show that the table has them
+    comma_columns: frozenset[str] = frozenset()  # those in which a cell has a decimal comma
+    only_commas: bool = False  # whether the table has those, and no decimal point
 
     def get(self, column: str) -> str | None:
         """A cell's text, or None if the cell or the column is missing."""
@@ -63,10 +65,13 @@ class Row:
         """A cell as a number, written with a decimal point or a decimal comma."""
         if (text := self.get(column)) is None:
             return None
-        if re.fullmatch(_AMBIGUOUS, text) and not self.decimal_commas:
+        commas = self.only_commas or ("." in text and column in self.comma_columns)
+        if re.fullmatch(_AMBIGUOUS, text) and commas != ("," in text):
             raise InputError(
-                f"{column} '{text}' is ambiguous. Use a point for decimals, and no comma."
+                f"{column} '{text}' is ambiguous. Use a point for decimals in the whole table, and no "
+                "mark for thousands."
             )
+        text = re.sub(r"^[-−]?\d{1,3}(['\s]\d{3})+$", lambda n: re.sub(r"['\s]", "", n[0]), text)
         # With a second kind of mark after it, the first can only group thousands.
         grouped = re.fullmatch(r"[-−]?\d{1,3}(?:([,.'\s])\d{3})+(?!\1)[.,]\d+", text)
         plain = (
@@ -82,13 +87,17 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.lstrip("# ").lower())
 
 
-def _has_decimal_commas(rows: Sequence[Row]) -> bool:
-    marked = [
-        cell for row in rows for cell in row.cells.values() if re.fullmatch(r"-?\d+[.,]\d+", cell)
-    ]
-    return not any("." in c for c in marked) and any(
-        not re.fullmatch(_AMBIGUOUS, c) for c in marked
-    )
+def _with_decimal_marks(rows: list[Row]) -> list[Row]:
+    marks = {
+        (column, number[2])
+        for row in rows
+        for column, cell in row.cells.items()
+        if (number := _DECIMAL.fullmatch(cell)) and not re.fullmatch(_AMBIGUOUS, cell)
+    }
+    if not (commas := frozenset(column for column, mark in marks if mark == ",")):
+        return rows
+    only = all(mark == "," for _, mark in marks)
+    return [replace(row, comma_columns=commas, only_commas=only) for row in rows]
 
 
 def _column_names(cells: Sequence[str], aliases: Mapping[str, str]) -> list[str]:
@@ -153,6 +162,4 @@ def read_table(
         raise InputError(f"{path} has a header but no rows.")
     if faults is not None:
         faults += ragged
-    return (
-        [replace(row, decimal_commas=True) for row in rows] if _has_decimal_commas(rows) else rows
-    )
+    return _with_decimal_marks(rows)

@@ -34,9 +34,7 @@ def _opened(path: Path) -> Iterator[av.container.InputContainer]:
     require_file(path)
     options = {"fflags": "+genpts", "protocol_whitelist": "file"}
     try:
-        with av.open(
-            path.absolute(), "r", container_options=options, metadata_errors="ignore"
-        ) as file:
+        with av.open(path.absolute(), "r", container_options=options) as file:
             yield file
     except av.FFmpegError as error:
         raise InputError(
