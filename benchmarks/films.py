@@ -57,14 +57,14 @@ def _windows_apart(encoder, film):
             decoded += 1
             if time >= end:
                 break
-            window += [encoder._prepare(frame)] if time >= end - 4 else []
+            window += [encoder._prepare(film, frame)] if time >= end - 4 else []
         np.stack(window[:1] * (64 - len(window)) + window)
     return decoded
 
 
 def _pillow_pixels(path):
     with av.open(path) as file:
-        file.streams.video[0].thread_type = "AUTO"
+        file.streams.video[0].codec_context.thread_type = "AUTO"
         images = (
             Image.fromarray(frame.to_ndarray(format="rgb24")) for frame in file.decode(video=0)
         )

@@ -18,7 +18,7 @@ def write_media(
             steady = codecs[0] != "libx264"  # those codecs count in frames
             clock = Fraction(1, 25 if steady else 1000)
             picture = file.add_stream(codecs[0], 25, {"bf": "2", "qmax": "4", "b_strategy": "0"})
-            picture.height, picture.width = frames[0][1].shape[:2]
+            picture.codec_context.height, picture.codec_context.width = frames[0][1].shape[:2]
             picture.codec_context.time_base = clock
         if sound is not None:
             speaker = file.add_stream(codecs[1], SAMPLES, layout="stereo")

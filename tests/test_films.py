@@ -95,7 +95,8 @@ def test_frames_are_shown_upright_and_with_square_pixels(tmp_path):
         stream.codec_context.sample_aspect_ratio = 2
         stream.set_display_rotation(90)
         file.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")) + stream.encode())
-    (shown,) = frames_at(open_film(tmp_path / "phone.mp4"), [0], as_rgb)
+    film = open_film(tmp_path / "phone.mp4")
+    (shown,) = frames_at(film, [0], lambda frame: as_rgb(film, frame))
     assert shown.shape == (96, 32, 3)
     assert shown[:, :6].min() > 240 and shown[:, 10:].max() < 15  # the top is now on the left
 

@@ -50,7 +50,7 @@ def write_film(path: Path, seconds: int = 60, seed: int = 0, height: int = 48) -
     levels, chords, samples = _steps(rng, seconds), _steps(rng, seconds), SOUND_RATE // _FRAME_RATE
     with atomic(path) as scratch, av.open(scratch, "w") as file:
         picture: Any = file.add_stream("mpeg4", _FRAME_RATE, {"qmax": "3", "threads": "1"})
-        picture.height, picture.width = patches.shape[1:3]
+        picture.codec_context.height, picture.codec_context.width = patches.shape[1:3]
         sound: Any = file.add_stream("aac", SOUND_RATE, {"aac_coder": "fast"}, layout="mono")
         for number, (level, chord) in enumerate(zip(levels, chords, strict=True)):
             image = np.minimum(20 + 220 * np.tensordot(level, patches, 1), 255).astype(np.uint8)

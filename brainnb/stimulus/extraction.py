@@ -149,7 +149,7 @@ TRANSCRIPT_SUFFIXES = (".transcript.tsv", ".srt", ".vtt")
 
 
 def _film(path: Path, cache: Cache) -> Film:
-    stored = cache.path("films", (_METHOD_VERSION, cache.checksum(path)), ".json")
+    stored = cache.path("film-facts", (_METHOD_VERSION, cache.checksum(path)), ".json")
     if not stored.exists():
         facts = asdict(open_film(path))
         del facts["path"]

@@ -9,10 +9,10 @@ __all__ = ['RATE', 'SOUND_RATE', 'Film', 'open_film', 'shown', 'frames_at', 'sti
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import av
 import numpy as np
@@ -44,13 +44,17 @@ def _opened(path: Path) -> Iterator[av.container.InputContainer]:
 
 @dataclass(frozen=True)
 class Film:
-    """A file whose timestamp `origin` is time zero, and the numbers of the streams to use."""
+    """A file whose timestamp `origin` is time zero, and the numbers of the streams to use.
+
+    `aspect` is a pixel's width over its height, which is not 1 on a DVD.
+    """
 
     path: Path
     origin: float
     duration: float
     picture: int | None
     sound: int | None
+    aspect: float
 
     @property
     def bins(self) -> int:
@@ -62,13 +66,11 @@ class Film:
         assert index is not None
         with _opened(self.path) as file:
             stream: Any = file.streams[index]
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             if near:
                 file.seek(round((self.origin + near) * av.time_base))
             for frame in file.decode(stream):
                 if frame.pts is not None:
-                    if stream.type == "video":
-                        frame.opaque = stream.sample_aspect_ratio
                     yield frame.time - self.origin, frame
 
 # %% ../../nbs/api/stimulus/media.ipynb #ac54ce49
@@ -84,6 +86,8 @@ def open_film(path: Path) -> Film:
     with _opened(path) as file:
         picture, sound = _choose(file.streams.video), _choose(file.streams.audio)
         origin, stated = (max(t or 0, 0) / av.time_base for t in (file.start_time, file.duration))
+        aspects = (s.sample_aspect_ratio for s in file.streams.video if s.index == picture)
+        aspect = float(next(aspects, None) or 1)
         estimated = file.format.name in ("mp3", "aac")  # from the bit rate
         ends: dict[int | None, float] = {}
         for packet in file.demux():
@@ -107,9 +111,9 @@ def open_film(path: Path) -> Film:
             f"{path} has {max(duration, 0):,.0f} s of picture or sound with timestamps; the limit is "
             f"{_LONGEST:,} s. Export it as MP4 or MKV, one file for each run."
         )
-    film = Film(path, origin, duration, picture, sound)
+    film = Film(path, origin, duration, picture, sound, aspect)
     audible = sound is not None and any(np.abs(x).max() > 2**-15 for _, x in _mono(film))
-    return film if audible else Film(path, origin, duration, picture, None)
+    return film if audible else replace(film, sound=None)
 
 # %% ../../nbs/api/stimulus/media.ipynb #345b70d7
 def shown(film: Film) -> Iterator[tuple[float, float, av.VideoFrame]]:
@@ -156,9 +160,9 @@ def upright(frame: av.VideoFrame, image: NDArray[Any]) -> NDArray[Any]:
     return np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)))
 
 
-def as_rgb(frame: av.VideoFrame) -> NDArray[np.uint8]:
-    """`(height, width, 3)` as it is displayed: upright, and with square pixels, which DVDs lack."""
-    width = round(frame.width * cast(float, frame.opaque or 1))
+def as_rgb(film: Film, frame: av.VideoFrame) -> NDArray[np.uint8]:
+    """`(height, width, 3)` as it is displayed: upright, and with square pixels."""
+    width = round(frame.width * film.aspect)
     return upright(frame, frame.to_ndarray(width=width, height=frame.height, format="rgb24"))
 
 # %% ../../nbs/api/stimulus/media.ipynb #b6656726

@@ -9,7 +9,7 @@ __all__ = ['PretrainedEncoder', 'Frames', 'Clips', 'Sound', 'word_windows', 'Tex
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice, pairwise
 from typing import Any
 
@@ -81,12 +81,13 @@ class Frames(PretrainedEncoder):
 
         return self.model.load(AutoImageProcessor)
 
-    def _prepare(self, frame: VideoFrame) -> FloatArray:
+    def _prepare(self, film: Film, frame: VideoFrame) -> FloatArray:
         options = {"return_tensors": "np", "input_data_format": "channels_last"}
-        return self.processor(images=as_rgb(frame), **options)["pixel_values"][0]
+        return self.processor(images=as_rgb(film, frame), **options)["pixel_values"][0]
 
     def encode(self, film: Film, words: Sequence[Word], start: int) -> Iterator[FloatArray]:
-        for batch in self.batches(frames_at(film, bin_centres(film, start), self._prepare), 256):
+        frames = frames_at(film, bin_centres(film, start), partial(self._prepare, film))
+        for batch in self.batches(frames, 256):
             yield self.layer_groups({"pixel_values": np.stack(batch)}, pool=True)
 
 
@@ -97,11 +98,11 @@ _MEAN, _SD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32
 class Clips(PretrainedEncoder):
     modality = "video"
 
-    def _prepare(self, frame: VideoFrame) -> FloatArray:
+    def _prepare(self, film: Film, frame: VideoFrame) -> FloatArray:
         """What transformers' video processor does, which cannot be used without torchvision."""
         import torch
 
-        image, crop = torch.from_numpy(as_rgb(frame)), self.model.config["crop_size"]
+        image, crop = torch.from_numpy(as_rgb(film, frame)), self.model.config["crop_size"]
         size = [int(crop * 256 / 224) * side // min(image.shape[:2]) for side in image.shape[:2]]
         resized = torch.nn.functional.interpolate(
             image[None].permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
@@ -114,7 +115,8 @@ class Clips(PretrainedEncoder):
         """`(frames, 3, height, width)` for each bin from `start` on."""
         step = _FRAME_RATE // RATE
         ticks = range((start + 1) * step - _WINDOW, film.bins * step)
-        frames = frames_at(film, ((max(n, 0) + 0.5) / _FRAME_RATE for n in ticks), self._prepare)
+        times = ((max(n, 0) + 0.5) / _FRAME_RATE for n in ticks)
+        frames = frames_at(film, times, partial(self._prepare, film))
         window = deque(islice(frames, _WINDOW - step), _WINDOW)
         for _ in range(start, film.bins):
             window.extend(islice(frames, step))

@@ -21,12 +21,12 @@ from ..analyses.representations import is_control
 from ..core.arrays import FloatArray
 from ..data.components import Components
 from ..stimulus.extraction import Features
-from ..stimulus.media import RATE, as_rgb, stills
+from ..stimulus.media import RATE, Film, as_rgb, stills
 from .theme import GREY, PALETTE, as_text, styled
 
 # %% ../../nbs/api/viz/film.ipynb #c4e58949
-def _png(frame: av.VideoFrame) -> str:
-    image = av.VideoFrame.from_ndarray(as_rgb(frame), "rgb24")
+def _png(film: Film, frame: av.VideoFrame) -> str:
+    image = av.VideoFrame.from_ndarray(as_rgb(film, frame), "rgb24")
     coder: Any = av.CodecContext.create("png", "w")
     coder.width, coder.height = 160, max(1, 160 * image.height // image.width)
     coder.pix_fmt = "rgb24"
@@ -62,7 +62,7 @@ def features_figure(features: Features, count: int = 8) -> go.Figure:
         for time, frame in zip(times, stills(film, times), strict=True):
             place = {"x": time, "y": 0.12, "sizex": 0.97 * step, "sizey": 0.88}
             figure.add_layout_image(
-                source=_png(frame), xanchor="center", yanchor="bottom", row=1, col=1, **place
+                source=_png(film, frame), xanchor="center", yanchor="bottom", row=1, col=1, **place
             )
         figure.update_yaxes(visible=False, range=[0, 1], fixedrange=True, row=1)
     for row, values in enumerate(features.values(), 1 + strip):
