@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.errors import InputError
+from .quickening import quicken
 
 # %% ../../nbs/api/run/cli.ipynb #851a2143
 def _assignments(words: Sequence[str]) -> dict[str, str]:
@@ -82,9 +83,6 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    # With JupyterLab installed, jsonschema takes a second to load this optional grammar. We never need it.
-    modules: dict[str, Any] = sys.modules
-    modules.setdefault("rfc3987_syntax", None)
 
     from brainnb.core.resources import process_rank
     from brainnb.run.execute import RunFailed, run_experiment
@@ -163,6 +161,7 @@ def main(words: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments, later = _parser().parse_known_args(words)
     arguments.words += later  # parameters may also follow --out
+    quicken()
     try:
         arguments.command(arguments)
     except InputError as error:

@@ -31,10 +31,14 @@ class RunFailed(RuntimeError):
     """An experiment stopped for another reason than its input."""
 
 
+_QUICK_START = "import brainnb.run.quickening; brainnb.run.quickening.quicken()"
+
+
 class _OwnKernel(AsyncKernelManager):
     def __init__(self, **options: Any) -> None:
         specs = KernelSpecManager(kernel_dirs=[])
         super().__init__(**options, kernel_spec_manager=specs, transport_encryption="auto")
+        self.shutdown_wait_time = 1  # ipykernel sometimes hangs as it exits, after all is written
 
 
 def _execute(notebook: Path, parameters: dict[str, Any], executed: Path) -> Any:
@@ -50,7 +54,7 @@ def _execute(notebook: Path, parameters: dict[str, Any], executed: Path) -> Any:
             stderr_file=sys.stderr,
             store_widget_state=False,
             # Jupyter interrupts a kernel to shut it down, which the kernel may log as an error.
-            extra_arguments=["--log-level=CRITICAL"],
+            extra_arguments=["--log-level=CRITICAL", f"--IPKernelApp.code_to_run={_QUICK_START}"],
             kernel_manager_class=_OwnKernel,
         )
     except DeadKernelError:
