@@ -40,23 +40,28 @@ def fisher_mean(r: FloatArray, axis: int = 0) -> FloatArray:
 # %% ../../nbs/api/evaluate/consistency.ipynb #27ec7848
 @numba.njit(cache=True, error_model="numpy")
 def _moments(series: FloatArray, mean: FloatArray, sd: FloatArray) -> None:
-    count = np.zeros(len(mean))
-    for frame in series:
-        for region, x in enumerate(frame):
-            count[region] += x == x
-            mean[region] += x if x == x else 0
-    mean /= count
-    for frame in series:
-        for region, x in enumerate(frame):
-            sd[region] += (x - mean[region]) ** 2 if x == x else 0
-    sd[:] = np.sqrt(sd / count)
+    samples, regions = series.shape
+    count = np.zeros(regions)
+    for sample in range(samples):
+        for r in range(regions):
+            x = series[sample, r]
+            count[r] += x == x
+            mean[r] += x if x == x else 0
+    for r in range(regions):
+        mean[r] /= count[r]
+    for sample in range(samples):
+        for r in range(regions):
+            x = series[sample, r] - mean[r]
+            sd[r] += x * x if x == x else 0
+    for r in range(regions):
+        sd[r] = np.sqrt(sd[r] / count[r])
 
 
 @numba.njit(cache=True, error_model="numpy")
 def _sums(responses: FloatArray, mean: FloatArray, scale: FloatArray, sums: FloatArray) -> None:
     """For each subject and region: the sums of 1, x, y, x², y² and xy, where y is the others' mean."""
     subjects, samples, regions = responses.shape
-    z = np.empty((subjects, regions))
+    z, share = np.empty((subjects, regions)), np.empty(regions)
     for sample in range(samples):
         total, count = np.zeros(regions), np.zeros(regions)
         for s in range(subjects):
@@ -65,7 +70,8 @@ def _sums(responses: FloatArray, mean: FloatArray, scale: FloatArray, sums: Floa
             for r in range(regions):
                 total[r] += z[s, r] if z[s, r] == z[s, r] else 0
                 count[r] += z[s, r] == z[s, r]
-        share = np.where(count > 1, 1 / (count - 1), np.nan)
+        for r in range(regions):
+            share[r] = 1 / (count[r] - 1) if count[r] > 1 else np.nan
         for s in range(subjects):
             for r in range(regions):
                 y = (total[r] - z[s, r]) * share[r]
@@ -98,10 +104,10 @@ def _include(
 ) -> None:
     for frame, row in enumerate(rows):
         for r in range(len(dead)):
-            if not dead[r]:
-                before, x = count[row, r], values[frame, r]
-                mean[row, r] = (before * mean[row, r] + x) / (before + 1) if before else x
-                count[row, r] += 1
+            before, old, x = np.float32(count[row, r]), mean[row, r], values[frame, r]
+            new = (before * old + x) / (before + np.float32(1)) if before else x
+            mean[row, r] = old if dead[r] else new
+            count[row, r] += not dead[r]
 
 
 def _by_subject(

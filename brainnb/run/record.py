@@ -17,23 +17,24 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pandas as pd
 
-from ..analyses.benchmark import Benchmark, Conditions
-from ..analyses.checks import Checks
-from ..analyses.jobs import plain
-from ..analyses.representations import Representations
-from ..analyses.result import BenchmarkResult
 from ..core.errors import InputError
-from ..core.files import atomic, write_json
+from ..core.files import atomic, plain, write_json
 from ..core.settings import read_settings
 from ..data.study import Study
 from ..evaluate.scores import Scores
 from .experiments import find_experiment, options_for
 from .folder import CHECKPOINTS, JOBS, RECORD, DryRun, RunFolder
 from .stored import FORMAT_VERSION, STAGING_VARIABLE
+
+if TYPE_CHECKING:  # these import torch, which some experiments never need
+    from brainnb.analyses.benchmark import Benchmark, Conditions
+    from brainnb.analyses.checks import Checks
+    from brainnb.analyses.representations import Representations
+    from brainnb.analyses.result import BenchmarkResult
 
 # %% ../../nbs/api/run/record.ipynb #6c433cb2
 def _inert(value: Any) -> Any:
@@ -85,7 +86,7 @@ class Run:
         absolute = {name: folder.absolute() for name, folder in folders.items()}
         return options_for(function, vars(self.parameters) | absolute)
 
-    def stop_if_dry(self, conditions: Conditions, checks: Checks = False) -> None:
+    def stop_if_dry(self, conditions: "Conditions", checks: "Checks" = False) -> None:
         """With `dry_run`, stop with a list of the benchmarks' jobs."""
         if getattr(self.parameters, "dry_run", False):
             plans = ((own, benchmark.plan(checks)) for own, benchmark in conditions)
@@ -101,7 +102,7 @@ class Run:
         table = plan.to_string(index=False, float_format="{:.1f}".format)
         raise DryRun(f"{table}\n\n{(~plan.done).sum()} of {len(plan)} jobs are still to do.")
 
-    def fit(self, benchmark: Benchmark, checks: Checks = False) -> BenchmarkResult:
+    def fit(self, benchmark: "Benchmark", checks: "Checks" = False) -> "BenchmarkResult":
         """Run a benchmark and save its models, unless this is a dry run."""
         self.stop_if_dry([({}, benchmark)], checks)
         return benchmark.run(self.path("models"), checks)
@@ -132,7 +133,7 @@ class Run:
 
     def finish_benchmark(
         self,
-        result: BenchmarkResult | Representations,
+        result: "BenchmarkResult | Representations",
         findings: Sequence[str] = (),
         **results: Any,
     ) -> None:
