@@ -1,5 +1,7 @@
 """Patches, atlases and maps, on real HCP geometry and against SciPy."""
 
+from dataclasses import replace
+
 import nibabel
 import numpy as np
 import pandas as pd
@@ -83,6 +85,13 @@ def test_balanced_patches_are_even_and_connected(fs_lr):
     assert len(balanced.space) == 59_412
     assert balanced.sizes.std() / balanced.sizes.mean() < 0.1
     assert pieces(balanced, fs_lr[0]) == 1024
+
+
+def test_tokens_without_positions_get_their_neighbours_back_from_the_meshes(tokenizer, fs_lr):
+    bare = replace(tokenizer, coordinates=np.full_like(tokenizer.coordinates, np.nan))
+    with pytest.raises(InputError, match="with_meshes"):
+        bare.neighbours()
+    np.testing.assert_array_equal(bare.with_meshes(fs_lr[0]).neighbours(), tokenizer.neighbours())
 
 
 def test_decoded_tokens_encode_exactly(tokenizer):
