@@ -2183,7 +2183,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'brainnb.run.folder.RunFolder.release': ( 'api/run/folder.html#runfolder.release',
                                                                               'brainnb/run/folder.py'),
                                     'brainnb.run.folder._files_of': ('api/run/folder.html#_files_of', 'brainnb/run/folder.py')},
-            'brainnb.run.quickening': {'brainnb.run.quickening.quicken': ('api/run/quickening.html#quicken', 'brainnb/run/quickening.py')},
             'brainnb.run.record': { 'brainnb.run.record.Run': ('api/run/record.html#run', 'brainnb/run/record.py'),
                                     'brainnb.run.record.Run.__init__': ('api/run/record.html#run.__init__', 'brainnb/run/record.py'),
                                     'brainnb.run.record.Run.finish': ('api/run/record.html#run.finish', 'brainnb/run/record.py'),

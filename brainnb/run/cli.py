@@ -16,7 +16,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.errors import InputError
-from .quickening import quicken
+from brainnb.run.experiments import (
+    UNUSED_GRAMMAR,
+    copy_experiments,
+    find_experiment,
+    list_experiments,
+    options_for,
+)
 
 # %% ../../nbs/api/run/cli.ipynb #851a2143
 def _assignments(words: Sequence[str]) -> dict[str, str]:
@@ -44,8 +50,6 @@ def _as_typed(value: Any) -> str:
 
 # %% ../../nbs/api/run/cli.ipynb #10ebb198
 def _list(arguments: argparse.Namespace) -> None:
-    from brainnb.run.experiments import find_experiment, list_experiments
-
     if not arguments.words:
         for experiment in list_experiments():
             print(f"{experiment.name:<18}{experiment.purpose}")
@@ -66,7 +70,6 @@ def _list(arguments: argparse.Namespace) -> None:
 def _check(arguments: argparse.Namespace) -> None:
     from brainnb.core.settings import read_settings
     from brainnb.datasets.catalogue import open_study
-    from brainnb.run.experiments import find_experiment, options_for
 
     experiment = find_experiment("benchmark")
     given = _assignments([f"data={arguments.data.removeprefix('data=')}", *arguments.words])
@@ -105,8 +108,6 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def _copy(arguments: argparse.Namespace) -> None:
-    from brainnb.run.experiments import copy_experiments
-
     print(*copy_experiments(arguments.out, arguments.words), sep="\n")
     print(f"\nTo edit them: jupyter lab {shlex.quote(arguments.out)}")
 
@@ -161,7 +162,8 @@ def main(words: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments, later = _parser().parse_known_args(words)
     arguments.words += later  # parameters may also follow --out
-    quicken()
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault(UNUSED_GRAMMAR, None)  # None cannot be imported
     try:
         arguments.command(arguments)
     except InputError as error:

@@ -21,7 +21,7 @@ from nbclient.exceptions import DeadKernelError
 from ..core.errors import InputError
 from ..core.files import read_json, write_json
 from ..core.settings import read_settings
-from .experiments import find_experiment
+from .experiments import UNUSED_GRAMMAR, find_experiment
 from .folder import RECORD, DryRun, RunFolder
 from .report import render_report
 from .stored import STAGING_VARIABLE, StoredRun, open_run
@@ -31,14 +31,15 @@ class RunFailed(RuntimeError):
     """An experiment stopped for another reason than its input."""
 
 
-_QUICK_START = "import brainnb.run.quickening; brainnb.run.quickening.quicken()"
+_PREPARE_KERNEL = (
+    f"import atexit, os, sys; sys.modules['{UNUSED_GRAMMAR}'] = None; atexit.register(os._exit, 0)"
+)
 
 
 class _OwnKernel(AsyncKernelManager):
     def __init__(self, **options: Any) -> None:
         specs = KernelSpecManager(kernel_dirs=[])
         super().__init__(**options, kernel_spec_manager=specs, transport_encryption="auto")
-        self.shutdown_wait_time = 1  # ipykernel sometimes hangs as it exits, after all is written
 
 
 def _execute(notebook: Path, parameters: dict[str, Any], executed: Path) -> Any:
@@ -54,7 +55,10 @@ def _execute(notebook: Path, parameters: dict[str, Any], executed: Path) -> Any:
             stderr_file=sys.stderr,
             store_widget_state=False,
             # Jupyter interrupts a kernel to shut it down, which the kernel may log as an error.
-            extra_arguments=["--log-level=CRITICAL", f"--IPKernelApp.code_to_run={_QUICK_START}"],
+            extra_arguments=[
+                "--log-level=CRITICAL",
+                f"--IPKernelApp.code_to_run={_PREPARE_KERNEL}",
+            ],
             kernel_manager_class=_OwnKernel,
         )
     except DeadKernelError:
